@@ -1,0 +1,51 @@
+"""rendopt finds the scene parameters that make a render match target images."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import InputError, RendoptWarning
+
+if TYPE_CHECKING:
+    from .experiment.job import load_scene
+    from .experiment.run import Result, fit
+    from .fitting.loop import Outcome, Parameter, minimize
+    from .formats import load_mesh
+    from .renderers import Rendering, render
+    from .scene import Camera, Material, Mesh, RenderSettings, Scene, SceneObject
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Camera",
+    "InputError",
+    "Material",
+    "Mesh",
+    "Outcome",
+    "Parameter",
+    "RenderSettings",
+    "Rendering",
+    "RendoptWarning",
+    "Result",
+    "Scene",
+    "SceneObject",
+    "fit",
+    "load_mesh",
+    "load_scene",
+    "minimize",
+    "render",
+]
+
+_HOMES = ("scene", "formats", "renderers", "fitting.loop", "experiment.job", "experiment.run")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line can answer without waiting for torch."""
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f".{home}", __name__), name):
+            globals()[name] = getattr(module, name)
+            return globals()[name]
+    raise AttributeError(f"module 'rendopt' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

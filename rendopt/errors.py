@@ -1,0 +1,45 @@
+"""What rendopt raises and warns with."""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """A file, setting or argument that cannot be used. The message says which, and why."""
+
+
+class RendoptWarning(UserWarning):
+    """Something is probably not as the user meant, but the work can go on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RendoptWarning, stacklevel=3)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest valid one, or all of them."""
+    names = list(known)
+    if nearest := difflib.get_close_matches(name, names, n=1, cutoff=0.5):
+        return f"did you mean '{nearest[0]}'?"
+    return f"expected one of: {', '.join(names)}"
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Report whatever goes wrong while a file is read as one `InputError` that names it."""
+    if not path.is_file():
+        raise InputError(f"{path}: {'this is a folder' if path.is_dir() else 'no such file'}")
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise InputError(f"{path}: {error}") from error
+    except Warning:
+        raise
+    except Exception as error:  # Decoders raise every kind of error on a damaged file.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"{path}: not a readable {kind} ({reason})") from error

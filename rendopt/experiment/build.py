@@ -1,0 +1,146 @@
+"""Builds the scene, its leaves and its targets from an experiment."""
+
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError, reading, warn
+from ..fitting.loop import Parameter
+from ..fitting.parameters import parameter
+from ..formats import load_mesh
+from ..formats.images import image_size, read_color
+from ..geometry import shapes
+from ..scene import Camera, Material, Mesh, RenderSettings, Scene, SceneObject, rotations
+from ..scene.camera import orbit
+from .config import Experiment
+from .schema import LookAtCamera, ObjectConfig, OrbitConfig, ViewConfig
+
+DEFAULT_SIDE = 512
+
+
+def build_scenes(experiment: Experiment) -> tuple[Scene, Scene]:
+    """The scene as written, and the scene that its views show where they have no files."""
+    config, meshes = experiment.config, dict[str | None, Mesh]()
+    with experiment.at("render", "device"):
+        device = _device(config.render.device)
+    objects = _objects(experiment, config.objects, meshes, "objects")
+    goal = objects
+    if config.target is not None:
+        goal = _objects(experiment, config.target.objects, meshes, "target", "objects")
+    settings = RenderSettings(**config.render.model_dump(exclude={"device"}))
+    cameras = _cameras(experiment, [*objects.values(), *goal.values()])
+    with experiment.at("views"):
+        scene = Scene(objects, cameras, settings, device)
+    target = scene if goal is objects else Scene(goal, cameras, settings, device)
+    for name, value in config.values.items():
+        with experiment.at("values", name):
+            scene[name] = _array(value)
+    return scene, target
+
+
+def make_leaves(experiment: Experiment, scene: Scene) -> dict[str, Parameter]:
+    """Give each of the experiment's parameters a leaf in `scene`."""
+    parameters = {}
+    for name, options in experiment.config.parameters.items():
+        with experiment.at("parameters", name):
+            init = None if options.init is None else _array(options.init)
+            scene.leaf(name, init, **options.model_dump(include={"smoothing"}, exclude_none=True))
+            parameters[name] = parameter(scene, name, options.lr, options.bounds)
+    return parameters
+
+
+def _array(value: Any) -> Tensor:
+    if isinstance(value, str):
+        with reading(Path(value), "NumPy file"):
+            value = np.load(value).astype(float)
+            if not np.isfinite(value).all():
+                raise InputError("the array holds NaN or infinity")
+    return torch.tensor(value)
+
+
+def _device(name: str) -> torch.device:
+    count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    extra = "rendopt's `cuda` extra is not installed (`cuda12` for a CUDA 12 build of torch)"
+    if name == "auto":
+        if count and importlib.util.find_spec("numba_cuda") is None:
+            warn(f"rendering on the CPU: there is a GPU, but {extra}")
+            return torch.device("cpu")
+        return torch.device("cuda" if count else "cpu")
+    if name != "cpu":
+        if int(name.partition(":")[2] or 0) >= count:
+            raise InputError(
+                f"there is no device '{name}': torch sees {count} GPUs; use cpu or auto"
+            )
+        if importlib.util.find_spec("numba_cuda") is None:
+            raise InputError(extra)
+    return torch.device(name)
+
+
+def _objects(
+    experiment: Experiment,
+    configs: Mapping[str, ObjectConfig],
+    meshes: dict[str | None, Mesh],
+    *keys: str,
+) -> dict[str, SceneObject]:
+    """`meshes` holds the files read so far."""
+    objects = {}
+    for name, config in configs.items():
+        with experiment.at(*keys, name, "mesh"):
+            if config.mesh not in meshes:
+                meshes[config.mesh] = _sphere() if config.mesh is None else load_mesh(config.mesh)
+        mesh = meshes[config.mesh]
+        if config.color is not None:
+            mesh = mesh.painted(Material(_floats(config.color)))
+        if config.texture is not None:
+            with experiment.at(*keys, name, "texture"):
+                mesh = mesh.painted(Material(texture=read_color(Path(config.texture))[0]))
+        rotation = rotations.as_matrix(torch.tensor(config.rotation, dtype=torch.float64)).float()
+        with experiment.at(*keys, name, "rotation"):
+            rotations.check(rotation, "the matrix")
+        objects[name] = SceneObject(
+            mesh, _floats(config.translation), rotation, _floats(config.scale)
+        )
+    return objects
+
+
+def _floats(values: Any) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32)
+
+
+def _sphere() -> Mesh:
+    vertices, faces = shapes.sphere()
+    return Mesh(_floats(vertices), torch.from_numpy(faces))
+
+
+def _cameras(experiment: Experiment, framed: list[SceneObject]) -> list[Camera]:
+    views = experiment.config.views
+    if isinstance(views, OrbitConfig):
+        points = torch.cat([placed.points for placed in framed])
+        return orbit(points, views.orbit, views.width, views.height, views.fov, views.elevation)
+    cameras = []
+    for index, view in enumerate(views):
+        with experiment.at("views", index, "camera"):
+            cameras.append(_camera(view))
+    return cameras
+
+
+def _camera(view: ViewConfig) -> Camera:
+    camera = view.camera
+    width, height = camera.width, camera.height
+    if width is None or height is None:
+        if file := view.image or view.mask or view.depth:
+            size = image_size(Path(file))
+        elif isinstance(camera, LookAtCamera):
+            size = DEFAULT_SIDE, DEFAULT_SIDE
+        else:
+            raise InputError("a camera with K needs `width` and `height`, or an image")
+        width, height = width or size[0], height or size[1]
+    if isinstance(camera, LookAtCamera):
+        return Camera.looking(camera.position, camera.look_at, camera.up, camera.fov, width, height)
+    K, R, t = (torch.tensor(v, dtype=torch.float64) for v in (camera.K, camera.R, camera.t))
+    return Camera(K, R, t, width, height)

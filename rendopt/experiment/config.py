@@ -1,0 +1,102 @@
+"""Checks a document against the schema, and says where a fault lies. Nothing here needs torch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from .. import names
+from ..errors import InputError
+from .documents import Document, Keys, load_document, merged
+from .schema import Config, KeyProblem
+
+Source = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    document: Document
+    config: Config
+
+    @contextmanager
+    def at(self, *keys: str | int) -> Iterator[None]:
+        """Give any `InputError` raised inside the place of these keys."""
+        try:
+            yield
+        except InputError as error:
+            raise self.document.error(keys, str(error)) from error
+
+
+def load_experiment(
+    source: Source, overrides: Sequence[str] = (), settings: Mapping[str, Any] | None = None
+) -> Experiment:
+    """Read a file or a mapping, then apply `key.path=value` overrides and top-level settings."""
+    if not isinstance(source, str | Path | Mapping):
+        raise InputError(f"expected the path of a YAML file or a dict, not {type(source).__name__}")
+    name = "fit" if isinstance(source, Mapping) else Path(source).stem
+    return checked(name, load_document(source), overrides, settings)
+
+
+def checked(
+    name: str,
+    document: Document,
+    overrides: Sequence[str] = (),
+    settings: Mapping[str, Any] | None = None,
+) -> Experiment:
+    for override in overrides:
+        document.override(override)
+    for key, value in (settings or {}).items():
+        document.set([key], value, f"argument '{key}'")
+    try:
+        config = Config.model_validate(_with_whole_target(document.data))
+    except ValidationError as error:
+        raise document.error(*_explain(error.errors()[0])) from None
+    experiment = Experiment(name, document, config)
+    _check_names(experiment)
+    return experiment
+
+
+def _with_whole_target(data: dict[str, Any]) -> dict[str, Any]:
+    """`target.objects` is written as changes to `objects`."""
+    objects, target = data.get("objects"), data.get("target")
+    if (
+        isinstance(objects, dict)
+        and isinstance(target, dict)
+        and isinstance(target.get("objects"), dict)
+    ):
+        whole = merged(objects, target["objects"], ("objects",))
+        return data | {"target": target | {"objects": whole}}
+    return data
+
+
+def _explain(problem: Mapping[str, Any]) -> tuple[Keys, str]:
+    keys = tuple(key for key in problem["loc"] if not str(key).startswith("<"))
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, KeyProblem):
+        return (*keys, cause.key), str(cause)
+    if cause is not None:
+        return keys, str(cause)
+    if problem["type"] == "missing":
+        return keys, "this key is required"
+    message = problem["msg"].replace("Input should", "must")
+    if problem["type"] in ("model_type", "dict_type"):
+        message = "must hold keys and values"
+    return keys, f"{message}, not {problem['input']!r:.60}"
+
+
+def _check_names(experiment: Experiment) -> None:
+    config = experiment.config
+    for name in config.values:
+        with experiment.at("values", name):
+            names.split(name, config.objects)
+    for name, parameter in config.parameters.items():
+        with experiment.at("parameters", name):
+            kind = names.split(name, config.objects)[1]
+            if rival := next((r for r in names.rivals(name) if r in config.parameters), None):
+                raise InputError(f"{rival} sets the same thing: fit one of them")
+            if parameter.smoothing is not None and kind != "vertex_translation":
+                raise InputError("only vertex_translation takes `smoothing`")

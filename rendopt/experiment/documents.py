@@ -1,0 +1,220 @@
+"""YAML files, `extends` and overrides, merged into plain data that remembers where it came from."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import InputError, reading
+
+Keys = tuple[str | int, ...]
+
+PATH_KEYS = ("mesh", "texture", "image", "mask", "depth", "init")
+"""Text under these keys, and under `values`, names a file."""
+
+ALTERNATIVES = {"mesh": "shape", "shape": "mesh", "color": "texture", "texture": "color"}
+"""Within an object, setting one of these drops an inherited other."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads numbers as YAML 1.2 does: `1e-3` is one, `010` is ten, and `1:30` is text."""
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [pair for pair in resolvers if not pair[0].endswith((":int", ":float", ":timestamp"))]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+for _tag, _pattern in {
+    "int": r"[-+]?\d[\d_]*$",
+    "float": r"[-+]?((\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?|\.(inf|Inf|INF|nan|NaN|NAN))$",
+}.items():
+    _Loader.add_implicit_resolver(
+        f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), "-+.0123456789"
+    )
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+@dataclass
+class Document:
+    data: Any
+    origins: dict[Keys, str] = field(default_factory=dict)
+    """Where each key was set: a file and line, or an override."""
+
+    def error(self, keys: Keys, message: str) -> InputError:
+        """An error that starts with the place and the dotted name of a key."""
+        parts = self.origin(keys), ".".join(map(str, keys)), message
+        return InputError(": ".join(filter(None, parts)))
+
+    def override(self, text: str) -> None:
+        """Apply `key.path=value`. The value is YAML, and a path is taken from the working folder."""
+        name, equals, value = text.partition("=")
+        if not equals or not all(words := name.strip().split(".")):
+            raise InputError(f"'{text}' is not an override; write one as key.path=value")
+        if words[0] in ("parameters", "values") and len(words) > 2:
+            words[1:3] = [".".join(words[1:3])]
+        parsed = _parse(value, f"override '{text}'", numbered=False)
+        self.set(words, parsed.data, f"override '{text}'")
+
+    def set(self, words: list[str], value: Any, origin: str) -> None:
+        """Merge a value in at a path of keys and list positions."""
+        keys: Keys = ()
+        parent = self.data
+        for depth, word in enumerate(words):
+            key: str | int = word
+            if isinstance(parent, list):
+                if not word.isdigit() or int(word) >= len(parent):
+                    hint = f"is a list, so '{word}' must be a position below {len(parent)}"
+                    raise InputError(f"{origin}: {'.'.join(words[:depth])} {hint}")
+                key = int(word)
+            keys += (key,)
+            child = parent[key] if isinstance(parent, list) else parent.get(key)
+            if depth == len(words) - 1 or not isinstance(child, dict | list):
+                break
+            parent = child
+        for word in reversed(words[len(keys) :]):
+            value = {word: value}
+        over = Document({keys[-1]: _plain(value, Path(), keys)}, {keys: origin})
+        self._merge(parent, over.data, keys[:-1], over)
+
+    def _merge(self, base: Any, over: dict[Any, Any], keys: Keys, source: "Document") -> None:
+        """Mappings merge, null drops an inherited key, and anything else replaces."""
+        for key, value in over.items():
+            here, had = (*keys, key), isinstance(base, list) or key in base
+            if had and isinstance(base[key], dict) and isinstance(value, dict):
+                self._merge(base[key], value, here, source)
+                continue
+            if (
+                keys[-2:-1] == ("objects",)
+                and value is not None
+                and ALTERNATIVES.get(key) not in over
+            ):
+                base.pop(ALTERNATIVES.get(key), None)
+            if had and value is None:
+                del base[key]
+            else:
+                base[key] = value
+            self.origins = {k: v for k, v in self.origins.items() if k[: len(here)] != here}
+            self.origins |= {k: v for k, v in source.origins.items() if k[: len(here)] == here}
+            if here not in self.origins and (inherited := source.origin(here)):
+                self.origins[here] = inherited
+
+    def origin(self, keys: Keys) -> str | None:
+        return next(
+            filter(None, (self.origins.get(keys[:n]) for n in range(len(keys), -1, -1))), None
+        )
+
+
+def load_document(source: str | Path | Mapping[str, Any], chain: tuple[Path, ...] = ()) -> Document:
+    """Read a file or take a mapping, and merge it over the file that it extends."""
+    if isinstance(source, Mapping):
+        document, folder = Document(source), Path()
+    else:
+        path = Path(source).expanduser()
+        with reading(path, "YAML file"):
+            document, folder = _parse(path.read_bytes(), str(path)), path.parent
+        chain += (path.resolve(),)
+    if not isinstance(document.data, Mapping):
+        raise document.error((), "expected keys and values, starting with `objects:`")
+    document.data = _plain(document.data, folder, ())
+    if (parent := document.data.pop("extends", None)) is None:
+        return document
+    if not isinstance(parent, str):
+        raise document.error(("extends",), "must be the path of one YAML file")
+    if (parent_path := _resolved(folder, parent)) in chain:
+        cycle = " -> ".join(link.name for link in (*chain, parent_path))
+        raise document.error(("extends",), f"these files extend each other in a cycle: {cycle}")
+    if not parent_path.is_file():
+        raise document.error(("extends",), f"{parent_path}: no such file")
+    base = load_document(parent_path, chain)
+    base._merge(base.data, document.data, (), document)
+    return base
+
+
+def merged(base: dict[str, Any], over: dict[str, Any], keys: Keys) -> dict[str, Any]:
+    """A copy of the mapping that stands at `keys`, with another merged over it."""
+    document = Document(_plain(base, Path(), keys))
+    document._merge(document.data, _plain(over, Path(), keys), keys, Document(over))
+    result: dict[str, Any] = document.data
+    return result
+
+
+def dump_yaml(data: Any) -> str:
+    """Text that `load_document` reads back as the same data."""
+    options = {"sort_keys": False, "default_flow_style": None, "allow_unicode": True}
+    text: str = yaml.dump(data, Dumper=_Dumper, width=100, **options)
+    return text
+
+
+def _resolved(folder: Path, name: str) -> Path:
+    return (folder / Path(name.replace("\\", "/")).expanduser()).resolve()
+
+
+def _plain(value: Any, folder: Path, keys: Keys) -> Any:
+    """A copy made of dicts, lists and scalars, with its paths made absolute. Arrays stay arrays."""
+    if isinstance(value, Mapping):
+        return {str(k): _plain(v, folder, (*keys, str(k))) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, folder, (*keys, index)) for index, item in enumerate(value)]
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().numpy()
+    if hasattr(value, "tolist") and value.size <= 16:
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if (
+        isinstance(value, str)
+        and keys[0] != "losses"
+        and (keys[-1] in PATH_KEYS or keys[0] == "values")
+    ):
+        return str(_resolved(folder, value))
+    return value
+
+
+def _parse(text: str | bytes, name: str, numbered: bool = True) -> Document:
+    document = Document(None, {(): name})
+
+    def place(mark: Any) -> str:
+        return f"{name}:{mark.line + 1}" if numbered and mark else name
+
+    def build(node: yaml.Node, keys: Keys) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            for index, item in enumerate(node.value):
+                if isinstance(item, yaml.MappingNode):
+                    document.origins[*keys, index] = place(item.start_mark)
+            return [build(item, (*keys, index)) for index, item in enumerate(node.value)]
+        if not isinstance(node, yaml.MappingNode):
+            return loader.construct_object(node)
+        built: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"{place(key.start_mark)}: a key must be a plain name")
+            if key.value == "<<":
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    inherited = build(source, keys) | inherited
+                continue
+            if key.value in built:
+                first = document.origins[*keys, key.value]
+                raise InputError(
+                    f"{place(key.start_mark)}: duplicate key '{key.value}', first at {first}"
+                )
+            document.origins[*keys, key.value] = place(key.start_mark)
+            built[key.value] = build(value, (*keys, key.value))
+        return inherited | built
+
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        document.data = None if root is None else build(root, ())
+    except yaml.MarkedYAMLError as error:
+        raise InputError(f"{place(error.problem_mark)}: not valid YAML: {error.problem}") from error
+    return document

@@ -1,0 +1,1 @@
+"""Leaves, losses and the optimisation loop."""

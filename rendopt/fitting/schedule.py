@@ -1,0 +1,44 @@
+"""How far along a fit is. Step size, resolution and smoothing all follow this one number."""
+
+import math
+
+PATIENCE = 6
+"""Steps without a gain after which the fit skips ahead."""
+LEAST_GAIN = 0.003
+"""The share of the loss that counts as a gain."""
+SKIP = 0.06
+
+HOLD = 0.2
+"""The progress up to which steps keep their full size."""
+
+
+class Schedule:
+    """Progress runs from 0 to 1 over the steps, and skips ahead whenever the loss stalls.
+
+    So a fit that has what one step size can give moves on to a smaller one, and a fit that reaches
+    1 before its last step has converged.
+    """
+
+    def __init__(self, steps: int, early_stop: bool) -> None:
+        self.progress = 0.0
+        self._left, self._early_stop = steps, early_stop
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the losses so far, since those that follow are not comparable."""
+        self._mark, self._waited = math.inf, 0
+
+    def advance(self, loss: float) -> None:
+        self.progress += (1 - self.progress) / self._left
+        self._left -= 1
+        if self._mark == math.inf or loss < self._mark - LEAST_GAIN * abs(self._mark):
+            self._mark, self._waited = loss, 0
+        else:
+            self._waited += 1
+        if self._early_stop and self._waited >= PATIENCE:
+            self.progress, self._waited = self.progress + SKIP, 0
+        self.progress = min(self.progress, 1.0) if self._left else 1.0
+
+    def decay(self, last: float) -> float:
+        """The factor on a step size that falls exponentially to `last` times its first value."""
+        return float(last ** max(0.0, (self.progress - HOLD) / (1 - HOLD)))

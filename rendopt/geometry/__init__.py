@@ -1,0 +1,1 @@
+"""Operations on triangle meshes given as plain arrays."""

@@ -1,0 +1,110 @@
+"""Runs kernels on CPU threads, as many as torch uses."""
+
+import inspect
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import torch
+from numba.core import cgutils, types
+from numba.extending import intrinsic, overload
+
+from .backend import Kernel, name_for_cache, with_arrays
+from .kernels import portable
+from .kernels.portable import Team
+from .kernels.visibility import HUGE_AREA
+
+GRADIENT_BUDGET = 1 << 30
+"""Bytes for the threads' copies of a gradient. Past it, fewer threads take part."""
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
+_INNER = _OPTIONS | {"_nrt": False, "forceinline": True, "no_cfunc_wrapper": True}
+
+# Numba's fallback thread pool aborts the process if two Python threads enter it at once.
+_LAUNCH = threading.Lock()
+
+
+class CpuBackend:
+    small_area = HUGE_AREA
+
+    def __init__(self) -> None:
+        # Starting Numba's pool resets the OpenMP thread count, which torch shares.
+        threads = torch.get_num_threads()
+        numba.get_num_threads()
+        torch.set_num_threads(threads)
+
+    def teams(self) -> int:
+        return min(torch.get_num_threads(), int(numba.config.NUMBA_NUM_THREADS))
+
+    def shares(self) -> int:
+        return self.teams()
+
+    def slots(self, size: int) -> int:
+        return max(1, min(self.teams(), GRADIENT_BUDGET // max(size, 1)))
+
+    def launch(self, kernel: Kernel, items: int, *records: Any, slots: int | None = None) -> None:
+        threads = slots or self.teams()
+        arrays = [with_arrays(record, torch.Tensor.numpy) for record in records]
+        with _LAUNCH:
+            numba.set_num_threads(self.teams())
+            launcher(kernel)(items, threads, *arrays, *[0] * (3 - len(arrays)))
+
+
+@cache
+def launcher(kernel: Kernel) -> Any:
+    """Items are dealt to threads in a fixed order, each with its own slot, so sums repeat exactly."""
+    count = len(inspect.signature(kernel).parameters) - 2
+
+    # A parallel loop cannot take a tuple of records, so there are always three.
+    def run(items: int, threads: int, first: Any, second: Any, third: Any) -> None:
+        for thread in numba.prange(threads):
+            slot = numba.int64(thread)
+            for item in range(slot, items, threads):
+                kernel(item, Team(0, 1, slot), *(first, second, third)[:count])
+
+    return numba.njit(parallel=True, cache=True, nogil=True, **_OPTIONS)(
+        name_for_cache(run, kernel)
+    )
+
+
+def _atomic(operation: str) -> Any:
+    @intrinsic
+    def apply(_: Any, array: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            data = context.make_array(array)(context, builder, arguments[0]).data
+            pointer = cgutils.gep(builder, data, arguments[1])
+            return builder.atomic_rmw(operation, pointer, arguments[2], "monotonic")
+
+        return types.int64(array, types.int64, types.int64), generate
+
+    return apply
+
+
+_max, _add = _atomic("max"), _atomic("add")
+
+
+def _accumulate(array: Any, index: int, value: float) -> None:
+    array[index] += value
+
+
+def _atomic_max(array: Any, index: int, value: int) -> None:
+    _max(array, index, value)
+
+
+def _atomic_count(array: Any, index: int) -> Any:
+    return _add(array, index, 1)
+
+
+def _register(function: Callable[..., Any], body: Callable[..., Any]) -> None:
+    overload(function, target="cpu", strict=False, jit_options=_INNER)(
+        portable.implementation(body)
+    )
+
+
+for _function in portable.FUNCTIONS:
+    _register(_function, _function)
+_register(portable.accumulate, _accumulate)
+_register(portable.atomic_max, _atomic_max)
+_register(portable.atomic_count, _atomic_count)

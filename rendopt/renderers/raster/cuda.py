@@ -1,0 +1,83 @@
+"""Runs kernels on an NVIDIA GPU, on torch's current stream. The only importer of `numba.cuda`."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from numba import cuda
+from numba.cuda.core.errors import NumbaPerformanceWarning
+from numba.cuda.extending import overload
+
+from .backend import Kernel, name_for_cache, with_arrays
+from .kernels import portable
+from .kernels.portable import Team, i64
+
+# Threads that add to one address take turns, and a triangle that fills the screen has only three
+# vertices. Small gradients therefore get many copies, up to this many bytes.
+GRADIENT_BUDGET = 1 << 22
+MOST_SLOTS = 256
+
+
+class CudaBackend:
+    small_area = 256
+    lanes = 128
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def teams(self) -> int:
+        return 2048
+
+    def shares(self) -> int:
+        return 64
+
+    def slots(self, size: int) -> int:
+        return max(1, min(MOST_SLOTS, GRADIENT_BUDGET // max(size, 1)))
+
+    def launch(self, kernel: Kernel, items: int, *records: Any, slots: int | None = None) -> None:
+        with torch.cuda.device(self.device), cuda.gpus[self.device.index]:
+            stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
+            arrays = tuple(with_arrays(record, _device_array) for record in records)
+            with warnings.catch_warnings(action="ignore", category=NumbaPerformanceWarning):
+                launcher(kernel)[items, self.lanes, stream](slots or 1, arrays)
+
+
+@cache
+def launcher(kernel: Kernel) -> Any:
+    """One block of threads for each item."""
+
+    def run(slots: int, records: Any) -> None:
+        item = i64(cuda.blockIdx.x)
+        kernel(item, Team(i64(cuda.threadIdx.x), i64(cuda.blockDim.x), item % slots), *records)
+
+    return cuda.jit(cache=True)(name_for_cache(run, kernel))
+
+
+def _device_array(tensor: torch.Tensor) -> Any:
+    return cuda.as_cuda_array(tensor, sync=False)
+
+
+def _accumulate(array: Any, index: int, value: float) -> None:
+    cuda.atomic.add(array, index, value)
+
+
+def _atomic_max(array: Any, index: int, value: int) -> None:
+    cuda.atomic.max(array, index, value)
+
+
+def _atomic_count(array: Any, index: int) -> Any:
+    return cuda.atomic.add(array, index, 1)
+
+
+PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
+    portable.accumulate: _accumulate,
+    portable.atomic_max: _atomic_max,
+    portable.atomic_count: _atomic_count,
+}
+
+for _function, _body in ({f: f for f in portable.FUNCTIONS} | PRIMITIVES).items():
+    overload(_function, strict=False, jit_options={"forceinline": True})(
+        portable.implementation(_body)
+    )

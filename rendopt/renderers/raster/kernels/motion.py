@@ -1,0 +1,261 @@
+"""Kernels for the gradient with respect to vertices and cameras.
+
+Between any two neighbouring samples lies a small step in the image. If that step moves towards one
+of them, the other's value takes its place, and the loss changes by the height of the step times the
+mean of their adjoints. `slide` moves each step with the nearer of its two surfaces, which covers
+silhouettes, occlusions and sliding texture alike, with no list of edges and at any triangle size.
+`contact` then corrects the few steps at which two surfaces touch or cut through each other.
+"""
+
+import math
+from typing import NamedTuple
+
+from .frame import (
+    Frame,
+    key_face,
+    key_nearness,
+    locate,
+    projected,
+    sample_index,
+    triangle_lines,
+    window,
+)
+from .portable import HALF, ONE, ZERO, Array, Team, f32, f64, portable
+from .vectors import (
+    Vec3,
+    add,
+    at,
+    corners,
+    dot,
+    double,
+    gather,
+    interpolate,
+    interpolate_adjoint,
+    load,
+    scale,
+    scatter,
+    sub,
+)
+
+# The least difference in slope (about radians) at which two planes count as cutting each other. The
+# line where they meet is ill-defined below that, and a connected surface has gentle folds all over.
+CUT_WITHIN_A_PART = 0.3
+CUT_BETWEEN_PARTS = 0.002
+
+
+class Pull(NamedTuple):
+    """The adjoint of an image, and what is needed to turn it into motion."""
+
+    pixels: Array
+    coverage: Array
+    samples: Array
+    """The values that `shade` stored."""
+    depth: int
+    """1 if the first channel is depth, which changes with the surface point that carries it."""
+    parts: Array
+    """int32 (faces,): the connected part of each face."""
+    focals: Array
+    """float32 (views,): focal length in samples."""
+
+
+class Gradient(NamedTuple):
+    vertices: Array
+    """float64 (slots, vertices, 3). Empty if not wanted."""
+    projections: Array
+    """float64 (slots, views, 4, 3). Empty if not wanted."""
+
+
+class Sample(NamedTuple):
+    key: int
+    value: Vec3
+    """Zero for the background."""
+    pull: Vec3
+    coverage_pull: float
+
+
+@portable
+def slide(item: int, team: Team, frame: Frame, pull: Pull, out: Gradient) -> None:
+    """Give each sample in a row of pixels the steps that it owns."""
+    view, y, grid = item // frame.height, item % frame.height, frame.grid
+    area = window(frame, view, 0)
+    if not area.top <= y < area.bottom:
+        return
+    shift, share = grid // 2, ONE / f32(grid * grid)
+    last_column, last_row = frame.width * grid - 1, frame.height * grid - 1
+    for row in range(y * grid, (y + 1) * grid):
+        # At the frame's border a sample is its own neighbour, which makes no step.
+        above, below = max(row - 1, 0), min(row + 1, last_row)
+        for column in range(area.left * grid + team.lane, area.right * grid, team.lanes):
+            if not at(frame.keys, sample_index(frame, view, column, row)):
+                continue
+            here = _sample(frame, pull, view, column, row, shift)
+            left = _sample(frame, pull, view, max(column - 1, 0), row, shift)
+            right = _sample(frame, pull, view, min(column + 1, last_column), row, shift)
+            up = _sample(frame, pull, view, column, above, shift)
+            down = _sample(frame, pull, view, column, below, shift)
+            along_x = _owned(here, left) * _step(here, left) - _owned(here, right) * _step(
+                here, right
+            )
+            along_y = _owned(here, up) * _step(here, up) - _owned(here, down) * _step(here, down)
+            direct = Vec3(ZERO, ZERO, here.pull.x * share if pull.depth else ZERO)
+            if along_x != ZERO or along_y != ZERO or direct.z != ZERO:
+                push = Push(along_x * share, along_y * share, direct)
+                _move(frame, out, team.slot, Spot(view, key_face(here.key), column, row), push)
+
+
+@portable
+def contact(item: int, team: Team, frame: Frame, pull: Pull, out: Gradient) -> None:
+    """Look for contacts between each sample in a row of pixels and the next, across and down."""
+    view, y, grid = item // frame.height, item % frame.height, frame.grid
+    area = window(frame, view, 0)
+    if not area.top <= y < area.bottom:
+        return
+    columns, rows = frame.width * grid, frame.height * grid
+    fold = f32(CUT_WITHIN_A_PART) / at(pull.focals, view)
+    for row in range(y * grid, (y + 1) * grid):
+        for column in range(area.left * grid + team.lane, area.right * grid, team.lanes):
+            index = sample_index(frame, view, column, row)
+            key = at(frame.keys, index)
+            if not key:
+                continue
+            across = _may_touch(frame, pull, index, Line(column, columns, 1), fold)
+            down = _may_touch(frame, pull, index, Line(row, rows, columns), fold)
+            for dy in range(0 if across else 1, 2 if down else 1):
+                _correct(frame, pull, out, team.slot, Spot(view, key_face(key), column, row), dy)
+
+
+class Spot(NamedTuple):
+    """The point of a face that is seen at a sample."""
+
+    camera: int
+    face: int
+    x: int
+    y: int
+
+
+class Push(NamedTuple):
+    """A gradient at a spot."""
+
+    x: float
+    y: float
+    """With respect to its position on screen."""
+    point: Vec3
+    """With respect to its homogeneous point."""
+
+
+class Line(NamedTuple):
+    """A row or column of samples."""
+
+    position: int
+    length: int
+    stride: int
+
+
+@portable
+def _sample(frame: Frame, pull: Pull, view: int, x: int, y: int, shift: int) -> Sample:
+    """`shift` turns samples into pixels: the grid is 1, 2 or 4."""
+    index = sample_index(frame, view, x, y)
+    pixel = (view * frame.height + (y >> shift)) * frame.width + (x >> shift)
+    key = at(frame.keys, index)
+    value = load(pull.samples, index) if key else Vec3(ZERO, ZERO, ZERO)
+    return Sample(key, value, load(pull.pixels, pixel), at(pull.coverage, pixel))
+
+
+@portable
+def _step(covered: Sample, other: Sample) -> float:
+    """What the loss gains where `other` takes the place of its neighbour."""
+    color = dot(add(covered.pull, other.pull), sub(other.value, covered.value))
+    coverage = ZERO if other.key else covered.coverage_pull + other.coverage_pull
+    return HALF * (color - coverage)
+
+
+@portable
+def _owned(here: Sample, other: Sample) -> float:
+    """The share of the step between two samples that moves with the first."""
+    nearer = ONE if here.key > other.key else ZERO
+    return HALF if key_face(here.key) == key_face(other.key) else nearer
+
+
+@portable
+def _move(frame: Frame, out: Gradient, slot: int, spot: Spot, push: Push) -> None:
+    hit = locate(projected(frame, spot.camera, spot.face), spot.x, spot.y)
+    if not hit.depth > ZERO:
+        return
+    on_screen = Vec3(push.x, push.y, -push.x * f32(spot.x) - push.y * f32(spot.y))
+    g = double(add(push.point, scale(on_screen, ONE / hit.depth)))
+    weights, i = double(hit.weights), 4 * spot.camera
+    if len(out.vertices):
+        matrix = frame.projections
+        world = Vec3(
+            dot(load(matrix, i), g), dot(load(matrix, i + 1), g), dot(load(matrix, i + 2), g)
+        )
+        rows = corners(frame.faces, spot.face, slot * frame.vertex_count)
+        interpolate_adjoint(out.vertices, rows, weights, world)
+    if len(out.projections):
+        vertices = gather(frame.vertices, corners(frame.faces, spot.face, 0))
+        position = double(interpolate(vertices, hit.weights))
+        i += slot * (len(frame.projections) // 3)
+        scatter(out.projections, i, scale(g, position.x))
+        scatter(out.projections, i + 1, scale(g, position.y))
+        scatter(out.projections, i + 2, scale(g, position.z))
+        scatter(out.projections, i + 3, g)
+
+
+@portable
+def _may_touch(frame: Frame, pull: Pull, index: int, line: Line, fold: float) -> bool:
+    """A cheap test of a covered sample and the next: two parts, or a sharp valley in depth."""
+    if line.position + 1 >= line.length:
+        return False
+    first, second = at(frame.keys, index), at(frame.keys, index + line.stride)
+    if not second:
+        return False
+    if at(pull.parts, key_face(first)) != at(pull.parts, key_face(second)):
+        return True
+    if line.position < 1 or line.position + 2 >= line.length:
+        return False
+    before = key_nearness(first) - key_nearness(at(frame.keys, index - line.stride))
+    after = key_nearness(at(frame.keys, index + 2 * line.stride)) - key_nearness(second)
+    return after - before > fold * key_nearness(first)
+
+
+@portable
+def _correct(frame: Frame, pull: Pull, out: Gradient, slot: int, p: Spot, dy: int) -> None:
+    """Mend what `slide` does with the step between `p` and its neighbour `q`, from their planes.
+
+    If each plane is in front at its own sample only, the step is the line where they cut. It moves
+    with their mean and, along its normal, with their relative motion (Pidhorskyi et al. 2024,
+    arXiv 2405.02508), so rigid motion adds nothing. If one part's plane is in front at both, that
+    part hides the other and owns the step, even where a slope makes its sample the farther.
+    """
+    dx, shift = 1 - dy, frame.grid // 2
+    first = _sample(frame, pull, p.camera, p.x, p.y, shift)
+    second = _sample(frame, pull, p.camera, p.x + dx, p.y + dy, shift)
+    q = Spot(p.camera, key_face(second.key), p.x + dx, p.y + dy)
+    step = _step(first, second) / f32(frame.grid * frame.grid)
+    if step == ZERO or p.face == q.face:
+        return
+    plane_p = triangle_lines(frame, p.camera, p.face).nearness
+    plane_q = triangle_lines(frame, q.camera, q.face).nearness
+    lead = sub(plane_p, plane_q)
+    lead_p = dot(lead, Vec3(f64(p.x), f64(p.y), 1.0))
+    change = lead.x * dx + lead.y * dy
+    apart = at(pull.parts, p.face) != at(pull.parts, q.face)
+    nearness = 0.5 * (f64(key_nearness(first.key)) + f64(key_nearness(second.key)))
+    slope = math.hypot(lead.x, lead.y)
+    least = (
+        (CUT_BETWEEN_PARTS if apart else CUT_WITHIN_A_PART) * nearness / at(pull.focals, p.camera)
+    )
+    cut = Vec3(ZERO, ZERO, ZERO)
+    if lead_p >= 0.0 and lead_p + change <= 0.0 and slope > least:
+        owned = HALF
+        v = scale(add(plane_p, plane_q), -0.5 * f64(step) * nearness * change / (slope * slope))
+        cut = Vec3(f32(v.x), f32(v.y), f32(v.z))
+    elif apart and lead_p * (lead_p + change) > 0.0:
+        owned = ONE if lead_p > 0.0 else ZERO
+    else:
+        return
+    shifted = (_owned(first, second) - owned) * step
+    for side in range(2):
+        sign = -ONE if side else ONE
+        push = Push(sign * shifted * f32(dx), sign * shifted * f32(dy), scale(cut, sign))
+        _move(frame, out, slot, q if side else p, push)

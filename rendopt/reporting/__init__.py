@@ -1,0 +1,1 @@
+"""Observers of a run: pictures, curves and the terminal."""

@@ -1,0 +1,77 @@
+"""Pinhole cameras in OpenCV's convention, and rings of them round a scene."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from . import rotations
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """x right, y down, z forward; ``x_cam = R x_world + t``; pixel centres at integers."""
+
+    K: Tensor
+    R: Tensor
+    t: Tensor
+    width: int
+    height: int
+
+    def __post_init__(self) -> None:
+        for name, shape in (("K", (3, 3)), ("R", (3, 3)), ("t", (3,))):
+            if (actual := tuple(getattr(self, name).shape)) != shape:
+                raise InputError(f"{name} must have shape {shape}, not {actual}")
+        if self.K[2].tolist() != [0, 0, 1] or self.K[1, 0] != 0 or self.K.diagonal().min() <= 0:
+            raise InputError("K must be [[fx, s, cx], [0, fy, cy], [0, 0, 1]] with fx, fy above 0")
+        rotations.check(self.R, "R")
+
+    @classmethod
+    def looking(
+        cls,
+        position: Sequence[float],
+        look_at: Sequence[float],
+        up: Sequence[float] = (0, 1, 0),
+        fov: float = 45,
+        width: int = 512,
+        height: int = 512,
+    ) -> Self:
+        """A right-handed camera. `fov` is the horizontal angle, in degrees."""
+        eye, goal, upward = (torch.tensor(v, dtype=torch.float64) for v in (position, look_at, up))
+        forward = (goal - eye) / (goal - eye).norm()
+        right = torch.linalg.cross(forward, upward / upward.norm())
+        if not right.norm() > 1e-9:
+            raise InputError("look_at must differ from position, and not lie straight along up")
+        right /= right.norm()
+        rotation = torch.stack([right, torch.linalg.cross(forward, right), forward])
+        focal = width / 2 / math.tan(math.radians(fov) / 2)
+        matrix = [[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]]
+        return cls(eye.new_tensor(matrix), rotation, -rotation @ eye, width, height)
+
+
+def orbit(
+    points: Tensor, count: int, width: int, height: int, fov: float, elevations: Sequence[float]
+) -> list[Camera]:
+    """Cameras evenly round the y axis, from -z on, that each frame the (n, 3) `points`.
+
+    They take the `elevations`, in degrees, in turn.
+    """
+    points = points.double()
+    centre = (points.amin(0) + points.amax(0)) / 2
+    radius = float((points - centre).norm(dim=1).max()) or 1.0
+    narrower = math.atan(math.tan(math.radians(fov) / 2) * min(1, height / width))
+    distance = 1.05 * radius / math.sin(narrower)
+    cameras = []
+    for index in range(count):
+        around, above = math.tau * index / count, math.radians(elevations[index % len(elevations)])
+        level = math.cos(above)
+        way = centre.new_tensor(
+            [level * math.sin(around), math.sin(above), -level * math.cos(around)]
+        )
+        position = (centre + distance * way).tolist()
+        cameras.append(Camera.looking(position, centre.tolist(), (0, 1, 0), fov, width, height))
+    return cameras
