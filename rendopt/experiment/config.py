@@ -10,8 +10,9 @@ from pydantic import ValidationError
 
 from .. import names
 from ..errors import InputError
-from .documents import Document, Keys, load_document, merged
+from .documents import Document, load_document, merged
 from .schema import Config, KeyProblem
+from .yaml_text import Keys
 
 Source = str | Path | Mapping[str, Any]
 

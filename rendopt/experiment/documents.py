@@ -1,46 +1,19 @@
 """YAML files, `extends` and overrides, merged into plain data that remembers where it came from."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ..errors import InputError, reading
-
-Keys = tuple[str | int, ...]
+from .yaml_text import Keys, parse
 
 PATH_KEYS = ("mesh", "texture", "image", "mask", "depth", "init")
 """Text under these keys, and under `values`, names a file."""
 
 ALTERNATIVES = {"mesh": "shape", "shape": "mesh", "color": "texture", "texture": "color"}
 """Within an object, setting one of these drops an inherited other."""
-
-
-class _Loader(yaml.SafeLoader):
-    """Reads numbers as YAML 1.2 does: `1e-3` is one, `010` is ten, and `1:30` is text."""
-
-
-_Loader.yaml_implicit_resolvers = {
-    first: [pair for pair in resolvers if not pair[0].endswith((":int", ":float", ":timestamp"))]
-    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-}
-for _tag, _pattern in {
-    "int": r"[-+]?\d[\d_]*$",
-    "float": r"[-+]?((\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?|\.(inf|Inf|INF|nan|NaN|NAN))$",
-}.items():
-    _Loader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), "-+.0123456789"
-    )
-_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
 
 
 @dataclass
@@ -55,21 +28,21 @@ class Document:
         return InputError(": ".join(filter(None, parts)))
 
     def override(self, text: str) -> None:
-        """Apply `key.path=value`. The value is YAML, and a path is taken from the working folder."""
+        """Apply `key.path=value`. The value is YAML; a path starts at the working folder."""
         name, equals, value = text.partition("=")
         if not equals or not all(words := name.strip().split(".")):
             raise InputError(f"'{text}' is not an override; write one as key.path=value")
         if words[0] in ("parameters", "values") and len(words) > 2:
             words[1:3] = [".".join(words[1:3])]
-        parsed = _parse(value, f"override '{text}'", numbered=False)
-        self.set(words, parsed.data, f"override '{text}'")
+        origin = f"override '{text}'"
+        self.set(words, parse(value, origin, numbered=False)[0], origin)
 
     def set(self, words: list[str], value: Any, origin: str) -> None:
         """Merge a value in at a path of keys and list positions."""
         keys: Keys = ()
         parent = self.data
         for depth, word in enumerate(words):
-            key: str | int = word
+            key: Any = word
             if isinstance(parent, list):
                 if not word.isdigit() or int(word) >= len(parent):
                     hint = f"is a list, so '{word}' must be a position below {len(parent)}"
@@ -120,7 +93,7 @@ def load_document(source: str | Path | Mapping[str, Any], chain: tuple[Path, ...
     else:
         path = Path(source).expanduser()
         with reading(path, "YAML file"):
-            document, folder = _parse(path.read_bytes(), str(path)), path.parent
+            document, folder = Document(*parse(path.read_bytes(), str(path))), path.parent
         chain += (path.resolve(),)
     if not isinstance(document.data, Mapping):
         raise document.error((), "expected keys and values, starting with `objects:`")
@@ -147,13 +120,6 @@ def merged(base: dict[str, Any], over: dict[str, Any], keys: Keys) -> dict[str, 
     return result
 
 
-def dump_yaml(data: Any) -> str:
-    """Text that `load_document` reads back as the same data."""
-    options = {"sort_keys": False, "default_flow_style": None, "allow_unicode": True}
-    text: str = yaml.dump(data, Dumper=_Dumper, width=100, **options)
-    return text
-
-
 def _resolved(folder: Path, name: str) -> Path:
     return (folder / Path(name.replace("\\", "/")).expanduser()).resolve()
 
@@ -177,44 +143,3 @@ def _plain(value: Any, folder: Path, keys: Keys) -> Any:
     ):
         return str(_resolved(folder, value))
     return value
-
-
-def _parse(text: str | bytes, name: str, numbered: bool = True) -> Document:
-    document = Document(None, {(): name})
-
-    def place(mark: Any) -> str:
-        return f"{name}:{mark.line + 1}" if numbered and mark else name
-
-    def build(node: yaml.Node, keys: Keys) -> Any:
-        if isinstance(node, yaml.SequenceNode):
-            for index, item in enumerate(node.value):
-                if isinstance(item, yaml.MappingNode):
-                    document.origins[*keys, index] = place(item.start_mark)
-            return [build(item, (*keys, index)) for index, item in enumerate(node.value)]
-        if not isinstance(node, yaml.MappingNode):
-            return loader.construct_object(node)
-        built: dict[str, Any] = {}
-        inherited: dict[str, Any] = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise InputError(f"{place(key.start_mark)}: a key must be a plain name")
-            if key.value == "<<":
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    inherited = build(source, keys) | inherited
-                continue
-            if key.value in built:
-                first = document.origins[*keys, key.value]
-                raise InputError(
-                    f"{place(key.start_mark)}: duplicate key '{key.value}', first at {first}"
-                )
-            document.origins[*keys, key.value] = place(key.start_mark)
-            built[key.value] = build(value, (*keys, key.value))
-        return inherited | built
-
-    try:
-        loader = _Loader(text)
-        root = loader.get_single_node()
-        document.data = None if root is None else build(root, ())
-    except yaml.MarkedYAMLError as error:
-        raise InputError(f"{place(error.problem_mark)}: not valid YAML: {error.problem}") from error
-    return document

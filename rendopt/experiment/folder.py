@@ -16,8 +16,9 @@ from ..errors import InputError
 from ..fitting.loop import Outcome
 from ..formats.export import write_glb, write_obj
 from ..scene import Mesh, Scene
-from .documents import dump_yaml
+from . import yaml_text
 from .job import Job
+from .schema import LossConfig
 
 FORMAT = 1
 LARGEST_INLINE_ARRAY = 64
@@ -55,16 +56,17 @@ def _take(folder: Path) -> bool:
 def write_config(folder: Path, job: Job) -> None:
     """The whole experiment with its defaults filled in. Large arrays go into files beside it."""
     config = job.experiment.config
-    data = config.model_dump(exclude_none=True)
-    data["losses"] = job.weights
+    data = config.model_copy(update={"losses": LossConfig(**job.weights)}).model_dump(
+        exclude_none=True
+    )
     if config.target is not None:
         data["target"]["objects"] |= dict.fromkeys(
             config.objects.keys() - config.target.objects.keys()
         )
 
     def stored(name: str, value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
-            return value
+        if isinstance(value, str):
+            value = np.load(value).astype(float)
         if value.size <= LARGEST_INLINE_ARRAY:
             return value.tolist()
         (folder / "inputs").mkdir(exist_ok=True)
@@ -77,7 +79,7 @@ def write_config(folder: Path, job: Job) -> None:
         if "init" in options:
             options["init"] = stored(f"{name}.init", options["init"])
     kept = {key: value for key, value in data.items() if value != {}}
-    (folder / "config.yaml").write_text(dump_yaml(kept), encoding="utf-8")
+    (folder / "config.yaml").write_text(yaml_text.dump(kept), encoding="utf-8")
 
 
 def write_result(folder: Path, scene: Scene, outcome: Outcome) -> None:

@@ -108,7 +108,9 @@ Weight = Annotated[float, Field(ge=0)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        strict=True, allow_inf_nan=False, validate_default=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -126,7 +128,7 @@ class ObjectConfig(Section):
     mesh: File | None = None
     shape: Literal["sphere"] | None = None
     texture: File | None = None
-    color: Vector = None
+    color: Vector | None = None
     translation: Vector = [0, 0, 0]
     rotation: Annotated[Any, _shaped((3,), (3, 3))] = [0, 0, 0]
     scale: Annotated[Any, _shaped((), (3,)), AfterValidator(_positive)] = 1
@@ -137,7 +139,7 @@ class ObjectConfig(Section):
             raise ValueError("give either `mesh` or `shape`")
         if self.texture is not None and self.color is not None:
             raise KeyProblem("color", "give either `texture` or `color`")
-        if self.color is not None and min(self.color) < 0 or max(self.color or [0]) > 1:
+        if not all(0 <= value <= 1 for value in self.color or ()):
             raise KeyProblem("color", "expected linear values from 0 to 1")
         return self
 
@@ -214,9 +216,9 @@ class TargetConfig(Section):
 
 
 class ParameterConfig(Section):
-    init: Values = None
+    init: Values | None = None
     lr: Annotated[float, Field(gt=0)] | None = None
-    bounds: Annotated[Any, PlainValidator(_bounds)] = None
+    bounds: Annotated[Any, PlainValidator(_bounds)] | None = None
     smoothing: Weight | None = None
     remesh: Literal[False] | None = None
 

@@ -18,7 +18,8 @@ Objective = Callable[[], Tensor | Mapping[str, Tensor]]
 
 Status = Literal["converged", "finished", "stuck", "failed", "interrupted"]
 
-BETAS = (0.8, 0.99)
+# A short memory: gradients of renders are nearly exact, and shrink fast as the fit closes in.
+BETAS = (0.6, 0.9)
 # Adam's usual 1e-8 is larger than the gradients of a scene in small units, and would stall it.
 EPSILON = 1e-18
 
@@ -150,20 +151,21 @@ class _Descent:
         return Outcome(status, self.index, self._seconds(), first, final.loss, message)
 
     def _descend(self, schedule: Schedule, steps: int) -> None:
-        optimizer, loss = None, math.inf
+        groups = [{"params": [leaf]} for leaf in self.leaves]
+        optimizer, loss = torch.optim.Adam(groups, betas=BETAS, eps=EPSILON), math.inf
         while self.index < steps and schedule.progress < 1:
             stage = next(k for k, s in enumerate(self.stages) if schedule.progress < s.until)
-            if optimizer is None or stage != self.stage:
+            if not self.index or stage != self.stage:
                 self._restore(self.best[self.stage])
                 self.stage = stage
                 schedule.restart()
-                groups = [{"params": [leaf]} for leaf in self.leaves]
-                optimizer = torch.optim.Adam(groups, betas=BETAS, eps=EPSILON)
+                for state in optimizer.state.values():
+                    state["exp_avg"].zero_()
                 loss, _ = self._evaluate(gradient=True)
             for group, parameter in zip(
                 optimizer.param_groups, self.parameters.values(), strict=True
             ):
-                group["lr"] = parameter.lr * schedule.decay(parameter.decay)
+                group["lr"] = parameter.lr * schedule.factor(parameter.decay)
             optimizer.step()
             self._project()
             self.index += 1
@@ -204,9 +206,7 @@ class _Descent:
             if parameter.leaf.grad is None:
                 warn(f"{name} has no gradient: the loss does not depend on it")
             elif not parameter.leaf.grad.any():
-                warn(
-                    f"the gradient of {name} is all zero: it is hidden, out of view or already exact"
-                )
+                warn(f"the gradient of {name} is all zero: it is hidden, out of view or exact")
 
     def _settle(self) -> _Iterate | None:
         """The best iterate by the full objective, to which an unfinished stage's best is put."""

@@ -56,17 +56,10 @@ def compare(
     for name, weight in weights.items():
         target = targets.images[name]
         if name == "depth":
-            # A hole is no measurement, and a pixel that the render misses has nothing to compare.
-            both = (target > 0) * rendering.mask.detach()
-            error = _depth_error(rendering, target) / size
-            loss = (both * error.square()).mean()
+            # A hole in either image is no measurement, and adds nothing.
+            error = (rendering.premultiplied_depth - target * rendering.mask) * (target > 0)
+            loss = (error / size).square().mean()
         else:
             loss = mse_loss(targets.where_known(name, getattr(rendering, name)), target)
         terms[name] = weight * loss
     return terms
-
-
-def _depth_error(rendering: Rendering, target: Tensor) -> Tensor:
-    """Rendered minus target depth, whose gradient has no term for the drop to 0 at an outline."""
-    depth, mask = rendering.depth, rendering.mask
-    return depth - depth.detach() * (mask - mask.detach()) - target

@@ -15,7 +15,7 @@ STEP = 0.02
 
 
 def parameter(scene: Scene, name: str, lr: float | None = None, bounds: Any = None) -> Parameter:
-    """How to step one of the scene's leaves. `bounds` is a low and a high value, or None for open."""
+    """How to step one of the scene's leaves. `bounds` is (low, high), with None for open."""
     owner, kind = names.split(name, scene.objects)
     leaf = scene.leaves[name]
     if bounds is None and kind in names.LOOKS:

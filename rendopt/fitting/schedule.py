@@ -8,8 +8,10 @@ LEAST_GAIN = 0.003
 """The share of the loss that counts as a gain."""
 SKIP = 0.06
 
-HOLD = 0.2
-"""The progress up to which steps keep their full size."""
+WARM, HOLD = 0.05, 0.2
+"""Steps grow to their full size until the first, keep it until the second, and then decay."""
+FASTEST_DECAY = 0.89
+"""For each step, so that a short fit does not freeze before it arrives."""
 
 
 class Schedule:
@@ -21,7 +23,7 @@ class Schedule:
 
     def __init__(self, steps: int, early_stop: bool) -> None:
         self.progress = 0.0
-        self._left, self._early_stop = steps, early_stop
+        self._steps, self._left, self._early_stop = steps, steps, early_stop
         self.restart()
 
     def restart(self) -> None:
@@ -39,6 +41,8 @@ class Schedule:
             self.progress, self._waited = self.progress + SKIP, 0
         self.progress = min(self.progress, 1.0) if self._left else 1.0
 
-    def decay(self, last: float) -> float:
-        """The factor on a step size that falls exponentially to `last` times its first value."""
-        return float(last ** max(0.0, (self.progress - HOLD) / (1 - HOLD)))
+    def factor(self, last: float) -> float:
+        """The share of its full size that a step has now, on its way to a share of `last`."""
+        decayed = max(0.0, (self.progress - HOLD) / (1 - HOLD))
+        warmed = min(1.0, (self.progress + 0.2 * WARM) / WARM)
+        return warmed * float(max(last, FASTEST_DECAY**self._steps) ** decayed)

@@ -10,8 +10,8 @@ from ..scene.smooth_steps import smoothing_of
 from .loop import Objective, Stage
 from .losses import Targets, compare
 
-COARSE_STAGES = ((0.3, 4, 8.0), (0.6, 2, 2.5))
-"""Until what progress, how many times smaller the images are, and how many times wider smoothing is."""
+COARSE_STAGES = ((0.25, 4), (0.55, 2))
+"""Until what progress each lasts, and how many times smaller its images are."""
 
 SMALLEST_SIDE = 48
 LARGEST_FIRST_SIDE = 256
@@ -22,18 +22,18 @@ def objectives(
 ) -> tuple[Objective, list[Stage]]:
     """The loss at full size, and the stages before it.
 
-    Small images cost little and blur the detail in which a far start would catch. Wide smoothing
-    moves a mesh nearly as one piece, until it is close enough to bend.
+    Small images cost little, and blur the detail in which a far start would catch. Per-vertex
+    smoothing narrows in step with them.
     """
-    smoothings = [(s, s.reach) for leaf in scene.leaves.values() if (s := smoothing_of(leaf))]
+    smoothings = [s for leaf in scene.leaves.values() if (s := smoothing_of(leaf))]
 
-    def objective(shrink: int, widen: float) -> Objective:
+    def objective(stage: int, shrink: int) -> Objective:
         width, height = scene.width // shrink, scene.height // shrink
         own = targets if shrink == 1 else targets.resized(width, height)
 
         def loss() -> dict[str, Tensor]:
-            for smoothing, reach in smoothings:
-                smoothing.reach = reach * widen
+            for smoothing in smoothings:
+                smoothing.stage = stage
             return compare(render(scene, width=width, height=height), own, weights, scene.size)
 
         return loss
@@ -41,9 +41,9 @@ def objectives(
     stages = []
     side = min(scene.width, scene.height)
     extra = 2 ** ((side - 1) // (COARSE_STAGES[0][1] * LARGEST_FIRST_SIDE)).bit_length()
-    for until, shrink, widen in COARSE_STAGES if coarse_to_fine else ():
+    for stage, (until, shrink) in enumerate(COARSE_STAGES if coarse_to_fine else ()):
         shrink *= extra
         while shrink > 1 and side // shrink < SMALLEST_SIDE:
             shrink //= 2
-        stages.append(Stage(objective(shrink, widen), until))
-    return objective(1, 1.0), stages
+        stages.append(Stage(objective(stage, shrink), until))
+    return objective(len(COARSE_STAGES), 1), stages

@@ -75,9 +75,9 @@ def _read(path: Path, holes: bool = False) -> NDArray[Any]:
         if path.suffix.lower() == ".npy":
             pixels = np.load(path)
         else:
-            with iio.imopen(path, "r", plugin="pillow") as file:
-                deep = file.metadata(index=0)["mode"].startswith(("I", "F"))
-                pixels = file.read(index=0, rotate=True, mode=None if deep else "RGBA")
+            deep = iio.immeta(path, plugin="pillow")["mode"].startswith(("I", "F"))
+            mode = None if deep else "RGBA"
+            pixels = iio.imread(path, plugin="pillow", index=0, rotate=True, mode=mode)
         if pixels.ndim == 2:
             pixels = pixels[..., None]
         if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4 or not pixels.size:

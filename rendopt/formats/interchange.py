@@ -100,6 +100,7 @@ def _material(source: Any, gltf: bool) -> Material:
 
 def _colors(visual: Any, gltf: bool) -> Tensor | None:
     """Vertex colours, which are linear in glTF and sRGB elsewhere."""
+    colors: Any
     if visual.kind in ("vertex", "face"):
         colors = np.asarray(visual.vertex_colors)
     elif (colors := getattr(visual, "vertex_attributes", {}).get("color")) is None:

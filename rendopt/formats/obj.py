@@ -108,7 +108,7 @@ def _columns(path: Path, rows: Rows, width: int) -> tuple[Floats, Indices]:
     return table, counts
 
 
-def _refuse(path: Path, lines: Any, bad: NDArray[np.bool_], problem: str) -> None:
+def _refuse(path: Path, lines: Any, bad: Any, problem: str) -> None:
     if bad.any():
         raise InputError(f"{path}:{lines[int(bad.argmax())]}: {problem}")
 

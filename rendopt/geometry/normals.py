@@ -16,7 +16,7 @@ CREASE_DEGREES = 60.0
 def face_normals(vertices: Tensor, faces: Tensor) -> Tensor:
     """(F, 3) normals of counter-clockwise faces, as long as twice their areas."""
     a, b, c = (vertices.index_select(0, corner) for corner in faces.unbind(1))
-    return torch.linalg.cross(b - a, c - a)
+    return torch.cross(b - a, c - a, dim=1)
 
 
 class ShadingNormals:

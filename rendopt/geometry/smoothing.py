@@ -64,7 +64,7 @@ def _areas_and_edges(points: Floats, faces: Indices) -> tuple[Floats, Any]:
     doubled_area = np.linalg.norm(np.cross(u, v), axis=1)
     cotangent = (u * v).sum(1) / np.maximum(doubled_area, 1e-30)
     count = len(points)
-    area = np.bincount(corner, doubled_area / 6, count)
+    area = np.bincount(corner, doubled_area / 6, count).astype(float)
     area += 1e-3 * (area.mean() or 1.0)
     weights = np.clip(cotangent / 2, 0.01, 1000)
     return area, sparse.coo_array((weights, (after, before)), shape=(count, count))

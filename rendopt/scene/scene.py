@@ -61,7 +61,7 @@ class Scene:
         self,
         objects: Mapping[str, SceneObject],
         cameras: Sequence[Camera],
-        settings: RenderSettings = RenderSettings(),  # noqa: B008
+        settings: RenderSettings = RenderSettings(),
         device: torch.device | str = "cpu",
     ) -> None:
         if not objects or not cameras:

@@ -19,19 +19,25 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..geometry.smoothing import Smoother
 
-DEFAULT_REACH = 0.1
+DEFAULT_REACH = 0.05
+
+WIDENINGS = (16.0, 2.8, 1.0)
+"""Smoothing starts wide, so that a mesh moves as one piece until it is close enough to bend."""
+STEPS_A_WIDENING = 50
 
 
 @dataclass
 class Smoothing:
     smoother: Smoother
     reach: float
-    """A fraction of the mesh's diagonal. It may change between steps."""
+    """A fraction of the mesh's diagonal."""
+    stage: int | None = None
+    """Which of the `WIDENINGS` applies. If no loop says, it follows Adam's count of steps."""
     before: tuple[Tensor, Tensor] | None = None
     """During a step: the leaf's value and true gradient."""
 
 
-_SMOOTHINGS: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_SMOOTHINGS: Any = WeakIdKeyDictionary()
 
 
 def smooth_steps(leaf: Tensor, smoother: Smoother, reach: float) -> None:
@@ -69,7 +75,11 @@ def _smooth_gradients(optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     for leaf, smoothing, _ in smoothed:
         if leaf.grad is not None:
             smoothing.before = leaf.detach().clone(), leaf.grad
-            leaf.grad = smoothing.smoother(leaf.grad, smoothing.reach)
+            stage = smoothing.stage
+            if stage is None:
+                taken = int(optimizer.state[leaf].get("step", 0))
+                stage = min(taken // STEPS_A_WIDENING, len(WIDENINGS) - 1)
+            leaf.grad = smoothing.smoother(leaf.grad, smoothing.reach * WIDENINGS[stage])
     return (optimizer, lambda: loss), {}
 
 

@@ -1,8 +1,5 @@
 """rendopt's own differentiable rasteriser, for the CPU and CUDA."""
 
-import torch
-from torch import Tensor
-
 from ...errors import InputError
 from ...scene import Scene
 from ..protocol import Rendering, Viewport
@@ -30,13 +27,9 @@ class Rasteriser:
             color, mask = shade(seen, packer.albedo(scene))
         shape = scene.shape_now()
 
-        def depth() -> Tensor:
-            pixels, coverage = shade(seen, packer.bare(scene.device, DEPTH))
-            covered = pixels[..., 0]
-            with torch.no_grad():
-                mean = covered / coverage.clamp_min(1e-6)
-            # An outline takes a pixel from 0 to its depth in one jump, which has no derivative.
-            # The premultiplied depth makes the same change gradually, so its gradient stands in.
-            return mean + (covered - covered.detach())
-
-        return Rendering(color, mask, depth, lambda: shade(seen, packer.normals(shape, NORMAL))[0])
+        return Rendering(
+            color,
+            mask,
+            lambda: shade(seen, packer.bare(scene.device, DEPTH))[0][..., 0],
+            lambda: shade(seen, packer.normals(shape, NORMAL))[0],
+        )

@@ -8,20 +8,7 @@ from typing import Any, Protocol
 
 import torch
 
-from .kernels import motion, shading, visibility
-
 Kernel = Callable[..., None]
-
-KERNELS: tuple[Kernel, ...] = (
-    visibility.project,
-    visibility.clear,
-    visibility.draw_small,
-    visibility.draw_queued,
-    shading.shade,
-    shading.shade_adjoint,
-    motion.slide,
-    motion.contact,
-)
 
 
 class Backend(Protocol):

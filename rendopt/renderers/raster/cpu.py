@@ -54,7 +54,7 @@ class CpuBackend:
 
 @cache
 def launcher(kernel: Kernel) -> Any:
-    """Items are dealt to threads in a fixed order, each with its own slot, so sums repeat exactly."""
+    """Each thread has its own slot and a fixed share of the items, so sums repeat exactly."""
     count = len(inspect.signature(kernel).parameters) - 2
 
     # A parallel loop cannot take a tuple of records, so there are always three.
@@ -70,7 +70,6 @@ def launcher(kernel: Kernel) -> Any:
 
 
 def _atomic(operation: str) -> Any:
-    @intrinsic
     def apply(_: Any, array: Any, index: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             data = context.make_array(array)(context, builder, arguments[0]).data
@@ -79,7 +78,7 @@ def _atomic(operation: str) -> Any:
 
         return types.int64(array, types.int64, types.int64), generate
 
-    return apply
+    return intrinsic(apply)
 
 
 _max, _add = _atomic("max"), _atomic("add")

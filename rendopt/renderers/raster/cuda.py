@@ -56,7 +56,8 @@ def launcher(kernel: Kernel) -> Any:
 
 
 def _device_array(tensor: torch.Tensor) -> Any:
-    return cuda.as_cuda_array(tensor, sync=False)
+    # An empty tensor has no address to pass.
+    return cuda.as_cuda_array(tensor if len(tensor) else tensor.new_empty(1), sync=False)
 
 
 def _accumulate(array: Any, index: int, value: float) -> None:

@@ -1,4 +1,4 @@
-"""Packs a scene's objects into the flat tables that kernels read, and keeps what does not change."""
+"""Packs a scene's objects into the tables that kernels read, and keeps what does not change."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar

@@ -91,7 +91,7 @@ def shade(seen: Visibility, surface: Surface) -> tuple[Tensor, Tensor]:
         seen.vertices.requires_grad or seen.projections.requires_grad
     )
     inputs = seen.vertices, seen.projections, surface.values, surface.texels
-    pixels, coverage = _Shade.apply(*inputs, seen, surface, moves)
+    pixels, coverage = _Shade.apply(*inputs, seen, surface, moves)  # type: ignore[no-untyped-call]
     return pixels, coverage
 
 
@@ -171,7 +171,7 @@ class _Sums:
 
 def _focals(frame: Frame) -> Tensor:
     across, forward = frame.projections[:, :3, 0], frame.projections[:, :3, 2]
-    return torch.linalg.cross(across, forward).norm(dim=1).float()
+    return torch.cross(across, forward, dim=1).square().sum(1).sqrt().float()
 
 
 def _save(ctx: Any, *records: Any) -> None:

@@ -2,7 +2,7 @@
 
 Between any two neighbouring samples lies a small step in the image. If that step moves towards one
 of them, the other's value takes its place, and the loss changes by the height of the step times the
-mean of their adjoints. `slide` moves each step with the nearer of its two surfaces, which covers
+adjoint at that place. `slide` moves each step with the nearer of its two surfaces, which covers
 silhouettes, occlusions and sliding texture alike, with no list of edges and at any triangle size.
 `contact` then corrects the few steps at which two surfaces touch or cut through each other.
 """
@@ -31,7 +31,9 @@ from .vectors import (
     gather,
     interpolate,
     interpolate_adjoint,
+    lerp,
     load,
+    present,
     scale,
     scatter,
     sub,
@@ -39,7 +41,7 @@ from .vectors import (
 
 # The least difference in slope (about radians) at which two planes count as cutting each other. The
 # line where they meet is ill-defined below that, and a connected surface has gentle folds all over.
-CUT_WITHIN_A_PART = 0.3
+CUT_WITHIN_A_PART = 0.25
 CUT_BETWEEN_PARTS = 0.002
 
 
@@ -69,8 +71,14 @@ class Sample(NamedTuple):
     key: int
     value: Vec3
     """Zero for the background."""
-    pull: Vec3
-    coverage_pull: float
+
+
+class Line(NamedTuple):
+    """A place in a row or column of an image."""
+
+    position: int
+    length: int
+    stride: int
 
 
 @portable
@@ -80,24 +88,25 @@ def slide(item: int, team: Team, frame: Frame, pull: Pull, out: Gradient) -> Non
     area = window(frame, view, 0)
     if not area.top <= y < area.bottom:
         return
-    shift, share = grid // 2, ONE / f32(grid * grid)
-    last_column, last_row = frame.width * grid - 1, frame.height * grid - 1
+    columns, rows = frame.width * grid, frame.height * grid
+    share = ONE / f32(grid * grid)
     for row in range(y * grid, (y + 1) * grid):
-        # At the frame's border a sample is its own neighbour, which makes no step.
-        above, below = max(row - 1, 0), min(row + 1, last_row)
         for column in range(area.left * grid + team.lane, area.right * grid, team.lanes):
-            if not at(frame.keys, sample_index(frame, view, column, row)):
+            index = sample_index(frame, view, column, row)
+            if not at(frame.keys, index):
                 continue
-            here = _sample(frame, pull, view, column, row, shift)
-            left = _sample(frame, pull, view, max(column - 1, 0), row, shift)
-            right = _sample(frame, pull, view, min(column + 1, last_column), row, shift)
-            up = _sample(frame, pull, view, column, above, shift)
-            down = _sample(frame, pull, view, column, below, shift)
-            along_x = _owned(here, left) * _step(here, left) - _owned(here, right) * _step(
-                here, right
-            )
-            along_y = _owned(here, up) * _step(here, up) - _owned(here, down) * _step(here, down)
-            direct = Vec3(ZERO, ZERO, here.pull.x * share if pull.depth else ZERO)
+            here, pixel = _sample(frame, pull, index), item * frame.width + _pixel(column, grid)
+            # At the frame's border a sample is its own neighbour, which makes no step.
+            left = _sample(frame, pull, index - min(column, 1))
+            right = _sample(frame, pull, index + min(columns - 1 - column, 1))
+            up = _sample(frame, pull, index - columns * min(row, 1))
+            down = _sample(frame, pull, index + columns * min(rows - 1 - row, 1))
+            across, downward = Line(column, columns, 1), Line(row, rows, frame.width)
+            along_x = _owned(here, left) * _step(pull, here, left, pixel, across, -1, grid)
+            along_x -= _owned(here, right) * _step(pull, here, right, pixel, across, 1, grid)
+            along_y = _owned(here, up) * _step(pull, here, up, pixel, downward, -1, grid)
+            along_y -= _owned(here, down) * _step(pull, here, down, pixel, downward, 1, grid)
+            direct = Vec3(ZERO, ZERO, at(pull.pixels, 3 * pixel) * share if pull.depth else ZERO)
             if along_x != ZERO or along_y != ZERO or direct.z != ZERO:
                 push = Push(along_x * share, along_y * share, direct)
                 _move(frame, out, team.slot, Spot(view, key_face(here.key), column, row), push)
@@ -111,7 +120,8 @@ def contact(item: int, team: Team, frame: Frame, pull: Pull, out: Gradient) -> N
     if not area.top <= y < area.bottom:
         return
     columns, rows = frame.width * grid, frame.height * grid
-    fold = f32(CUT_WITHIN_A_PART) / at(pull.focals, view)
+    # A cut that runs nearly along a row shows little of its fold there, so look for less.
+    fold = f32(CUT_WITHIN_A_PART / 3) / at(pull.focals, view)
     for row in range(y * grid, (y + 1) * grid):
         for column in range(area.left * grid + team.lane, area.right * grid, team.lanes):
             index = sample_index(frame, view, column, row)
@@ -143,30 +153,36 @@ class Push(NamedTuple):
     """With respect to its homogeneous point."""
 
 
-class Line(NamedTuple):
-    """A row or column of samples."""
-
-    position: int
-    length: int
-    stride: int
+@portable
+def _pixel(sample: int, grid: int) -> int:
+    return sample >> (grid >> 1)  # The grid is 1, 2 or 4.
 
 
 @portable
-def _sample(frame: Frame, pull: Pull, view: int, x: int, y: int, shift: int) -> Sample:
-    """`shift` turns samples into pixels: the grid is 1, 2 or 4."""
-    index = sample_index(frame, view, x, y)
-    pixel = (view * frame.height + (y >> shift)) * frame.width + (x >> shift)
+def _sample(frame: Frame, pull: Pull, index: int) -> Sample:
     key = at(frame.keys, index)
-    value = load(pull.samples, index) if key else Vec3(ZERO, ZERO, ZERO)
-    return Sample(key, value, load(pull.pixels, pixel), at(pull.coverage, pixel))
+    return Sample(key, load(pull.samples, index) if key else Vec3(ZERO, ZERO, ZERO))
 
 
 @portable
-def _step(covered: Sample, other: Sample) -> float:
-    """What the loss gains where `other` takes the place of its neighbour."""
-    color = dot(add(covered.pull, other.pull), sub(other.value, covered.value))
-    coverage = ZERO if other.key else covered.coverage_pull + other.coverage_pull
-    return HALF * (color - coverage)
+def _step(
+    pull: Pull, covered: Sample, other: Sample, pixel: int, line: Line, side: int, grid: int
+) -> float:
+    """What the loss gains if `other`, on one `side` of a sample in `pixel`, takes its place.
+
+    The adjoint is interpolated between pixel centres. Taken from one pixel alone, it would make the
+    gradient of a level edge swing with that edge's position within the pixel.
+    """
+    off_centre = 2 * (line.position & grid - 1) + 1 - grid + side
+    toward = 1 if off_centre > 0 else -1
+    inside = 0 <= line.position + toward * grid < line.length
+    next_pixel = pixel + toward * line.stride if inside else pixel
+    blend = f32(abs(off_centre)) * (HALF / f32(grid))
+    adjoint = lerp(load(pull.pixels, pixel), load(pull.pixels, next_pixel), blend)
+    gain = dot(adjoint, sub(other.value, covered.value))
+    if not other.key:
+        gain -= (ONE - blend) * at(pull.coverage, pixel) + blend * at(pull.coverage, next_pixel)
+    return gain
 
 
 @portable
@@ -184,14 +200,14 @@ def _move(frame: Frame, out: Gradient, slot: int, spot: Spot, push: Push) -> Non
     on_screen = Vec3(push.x, push.y, -push.x * f32(spot.x) - push.y * f32(spot.y))
     g = double(add(push.point, scale(on_screen, ONE / hit.depth)))
     weights, i = double(hit.weights), 4 * spot.camera
-    if len(out.vertices):
+    if present(out.vertices):
         matrix = frame.projections
         world = Vec3(
             dot(load(matrix, i), g), dot(load(matrix, i + 1), g), dot(load(matrix, i + 2), g)
         )
         rows = corners(frame.faces, spot.face, slot * frame.vertex_count)
         interpolate_adjoint(out.vertices, rows, weights, world)
-    if len(out.projections):
+    if present(out.projections):
         vertices = gather(frame.vertices, corners(frame.faces, spot.face, 0))
         position = double(interpolate(vertices, hit.weights))
         i += slot * (len(frame.projections) // 3)
@@ -227,11 +243,13 @@ def _correct(frame: Frame, pull: Pull, out: Gradient, slot: int, p: Spot, dy: in
     arXiv 2405.02508), so rigid motion adds nothing. If one part's plane is in front at both, that
     part hides the other and owns the step, even where a slope makes its sample the farther.
     """
-    dx, shift = 1 - dy, frame.grid // 2
-    first = _sample(frame, pull, p.camera, p.x, p.y, shift)
-    second = _sample(frame, pull, p.camera, p.x + dx, p.y + dy, shift)
+    dx, grid = 1 - dy, frame.grid
+    first = _sample(frame, pull, sample_index(frame, p.camera, p.x, p.y))
+    second = _sample(frame, pull, sample_index(frame, p.camera, p.x + dx, p.y + dy))
     q = Spot(p.camera, key_face(second.key), p.x + dx, p.y + dy)
-    step = _step(first, second) / f32(frame.grid * frame.grid)
+    pixel = (p.camera * frame.height + _pixel(p.y, grid)) * frame.width + _pixel(p.x, grid)
+    line = Line(p.y, frame.height * grid, frame.width) if dy else Line(p.x, frame.width * grid, 1)
+    step = _step(pull, first, second, pixel, line, 1, grid) / f32(grid * grid)
     if step == ZERO or p.face == q.face:
         return
     plane_p = triangle_lines(frame, p.camera, p.face).nearness

@@ -21,6 +21,7 @@ from .vectors import (
     interpolate_adjoint,
     load,
     mul,
+    present,
     scale,
     store,
     sub,
@@ -83,7 +84,7 @@ def shade(item: int, team: Team, frame: Frame, surface: Surface, image: Image) -
                         hit = locate(projected(frame, view, face), column, row)
                         value = _value(frame, surface, face, hit)
                         total, covered = add(total, value), covered + ONE
-                        if len(image.samples):
+                        if present(image.samples):
                             store(image.samples, index, value)
         store(image.pixels, item * frame.width + x, scale(total, share))
         image.coverage[u64(item * frame.width + x)] = covered * share
@@ -116,7 +117,7 @@ def _value(frame: Frame, surface: Surface, face: int, hit: Hit) -> Vec3:
     value = _interpolated(surface, face, hit)
     if surface.mode == ALBEDO:
         pyramid = _pyramid(frame, surface, face)
-        if pyramid.count:
+        if pyramid.depth:
             lookup = _look_up(surface, pyramid, face, hit)
             value = mul(value, sample(surface.texels, surface.levels, lookup))
         return value
@@ -133,19 +134,19 @@ def _value_adjoint(
     value = _interpolated(surface, face, hit)
     if surface.mode == ALBEDO:
         pyramid = _pyramid(frame, surface, face)
-        if pyramid.count:
+        if pyramid.depth:
             lookup = _look_up(surface, pyramid, face, hit)
-            if len(out.texels):
+            if present(out.texels):
                 first = slot * (len(surface.texels) // 3)
                 sample_adjoint(out.texels, first, surface.levels, lookup, mul(pull, value))
-            if len(out.values):
+            if present(out.values):
                 pull = mul(pull, sample(surface.texels, surface.levels, lookup))
     else:
         inverse = _inverse_length(value)
         normal = scale(value, inverse)
         gain = hit.facing * inverse * (HALF if surface.mode == NORMAL_AS_COLOR else ONE)
         pull = scale(sub(pull, scale(normal, dot(normal, pull))), gain)
-    if len(out.values) and at(surface.value_faces, 3 * face) >= 0:
+    if present(out.values) and at(surface.value_faces, 3 * face) >= 0:
         rows = corners(surface.value_faces, face, slot * (len(surface.values) // 3))
         interpolate_adjoint(out.values, rows, hit.weights, pull)
 

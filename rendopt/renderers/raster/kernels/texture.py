@@ -11,8 +11,8 @@ from .vectors import Triple, Vec3, at, dot, float_bits, lerp, load, scale, scatt
 class Pyramid(NamedTuple):
     first: int
     """The row of the finest level in the table of levels: (first texel, width, height)."""
-    count: int
-    """0 for a material without a texture."""
+    depth: int
+    """The number of levels: 0 for a material without a texture."""
     clamp: int
 
 
@@ -48,7 +48,7 @@ def look_up(levels: Array, pyramid: Pyramid, uvs: Array, rows: Triple, hit: Hit)
     ux, vx = dot(du, hit.along_x), dot(dv, hit.along_x)
     uy, vy = dot(du, hit.along_y), dot(dv, hit.along_y)
     reach = max(ux * ux + vx * vx, uy * uy + vy * vy)
-    level = min(HALF * _log2(reach), f32(pyramid.count - 1)) if reach > ONE else ZERO
+    level = min(HALF * _log2(reach), f32(pyramid.depth - 1)) if reach > ONE else ZERO
     return Lookup(
         _wrap(u, pyramid.clamp),
         _wrap(ONE - v, pyramid.clamp),

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .portable import Array, accumulate, f64, i64, portable, u64
+from .portable import Array, accumulate, f32, f64, i64, portable, u64
 
 
 class Vec3(NamedTuple):
@@ -25,6 +25,12 @@ class Triple(NamedTuple):
 def at(array: Array, index: int) -> Any:
     """``array[index]``. The unsigned index spares Numba's test for a negative one."""
     return array[u64(index)]
+
+
+@portable
+def present(array: Array) -> bool:
+    """Whether an optional array was given. On CUDA an empty one is passed with one element."""
+    return len(array) > 1
 
 
 @portable
@@ -125,5 +131,5 @@ def float_bits(value: float) -> int:
 
 
 @portable
-def bits_float(bits: int) -> Any:
-    return np.int32(bits).view(np.float32)
+def bits_float(bits: int) -> float:
+    return f32(np.int32(bits).view(np.float32))

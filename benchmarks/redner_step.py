@@ -1,0 +1,46 @@
+"""Times redner's own step on a translation. `benchmarks.step` runs it in redner's Python 3.8."""
+
+import json
+import statistics
+import sys
+import time
+
+import pyredner
+import torch
+
+
+def main(path: str, position: str, look_at: str, steps: str) -> None:
+    pyredner.set_print_timing(False)
+    objects = pyredner.load_obj(path, return_objects=True)
+    camera = pyredner.Camera(
+        position=torch.tensor(json.loads(position)),
+        look_at=torch.tensor(json.loads(look_at)),
+        up=torch.tensor([0.0, 1, 0]),
+        fov=torch.tensor([45.0]),
+        resolution=(512, 512),
+    )
+    originals = [placed.vertices for placed in objects]
+
+    def image(shift: torch.Tensor) -> torch.Tensor:
+        for placed, vertices in zip(objects, originals):  # noqa: B905
+            placed.vertices = vertices + shift
+        return pyredner.render_albedo(pyredner.Scene(camera=camera, objects=objects), alpha=True)
+
+    device = pyredner.get_device()
+    target = image(torch.zeros(3, device=device))
+    shift = torch.tensor([10.0, -10.0, 10.0], device=device, requires_grad=True)
+    optimizer, seconds, losses = torch.optim.Adam([shift], lr=0.5), [], []
+    for _ in range(int(steps)):
+        start = time.perf_counter()
+        optimizer.zero_grad()
+        error = (image(shift) - target).pow(2)
+        loss = error[..., :3].mean() + error[..., 3].mean()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        seconds.append(time.perf_counter() - start)
+    print(json.dumps({"seconds": statistics.median(seconds), "first_loss": losses[0]}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,106 @@
+"""Small scenes that several test files use."""
+
+import json
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+import torch
+import trimesh
+from typer.testing import CliRunner
+
+from rendopt import Camera, Material, Mesh, RenderSettings, Scene, SceneObject
+from rendopt.cli import app
+from rendopt.geometry.normals import face_normals
+
+ROOT = Path(__file__).parents[1]
+TEAPOT_SCENE = ROOT / "scenes" / "teapot.yaml"
+TEAPOT_MESH = ROOT / "scenes" / "teapot" / "teapot.obj"
+PER_VERTEX = ROOT / "configs" / "teapot_per_vertex.yaml"
+SQUARE = [[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]
+
+
+def floats(values):
+    return torch.as_tensor(np.asarray(values).copy(), dtype=torch.float32)
+
+
+def mesh(vertices, faces, color=(1, 1, 1), **extra):
+    extra.setdefault("materials", (Material(floats(color)),))
+    return Mesh(
+        floats(vertices), torch.as_tensor(np.asarray(faces).copy(), dtype=torch.int64), **extra
+    )
+
+
+def quad(corners=SQUARE, color=(1, 1, 1), texture=None, clamp=False, **extra):
+    faces = torch.tensor([[0, 1, 2], [0, 2, 3]])
+    uvs = floats([[0, 0], [1, 0], [1, 1], [0, 1]])
+    materials = (Material(floats(color), texture, clamp),)
+    return mesh(corners, faces, uvs=uvs, uv_faces=faces, materials=materials, **extra)
+
+
+def icosphere(subdivisions=2, **extra):
+    shape = trimesh.creation.icosphere(subdivisions)
+    return mesh(shape.vertices, shape.faces, **extra)
+
+
+def camera(position=(0, 0, 3), look_at=(0, 0, 0), width=32, height=32, fov=45):
+    return Camera.looking(position, look_at, width=width, height=height, fov=fov)
+
+
+def pixel_camera(width, height):
+    """At depth 1, world x and y are pixel coordinates."""
+    return Camera(torch.eye(3), torch.eye(3), torch.zeros(3), width, height)
+
+
+def scene_of(*meshes, cameras=None, device="cpu", **settings):
+    objects = {name: SceneObject(m) for name, m in zip("abcdefgh", meshes, strict=False)}
+    return Scene(objects, cameras or [camera()], RenderSettings(**settings), device)
+
+
+def noise(*shape, seed=0):
+    return torch.rand(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def mixed_scene(width=24, height=20, device="cpu", **settings):
+    """A minified texture, vertex colours and a plain floor that cut and hide each other."""
+    ball = icosphere(1, colors=noise(42, 3))
+    card = quad(
+        [[-1.5, -1, 0.9], [1.4, -0.8, -0.6], [1.2, 1.1, -0.4], [-1.3, 0.9, 0.7]],
+        texture=noise(50, 64, 3),
+    )
+    floor = quad([[-2, -0.8, 6], [2, -0.8, 6], [2, -0.7, -3], [-2, -0.7, -3]], (0.2, 0.5, 0.1))
+    cameras = [camera(p, width=width, height=height) for p in ((0.3, 0.4, 4), (-3, 1, -2.5))]
+    return scene_of(ball, card, floor, cameras=cameras, device=device, **settings)
+
+
+def flipped_share(shape, translation):
+    before, after = (
+        face_normals(v, shape.faces) for v in (shape.vertices, shape.vertices + translation)
+    )
+    return float(((before * after).sum(1) < 0).float().mean())
+
+
+def area(shape):
+    return float(face_normals(shape.vertices, shape.faces).norm(dim=1).sum() / 2)
+
+
+def write(name, text):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def write_png(name, color, size=4):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    iio.imwrite(name, np.full((size, size, 3), color, np.uint8))
+
+
+def command(*arguments):
+    return CliRunner().invoke(
+        app, [str(argument) for argument in arguments], catch_exceptions=False
+    )
+
+
+def result_json(folder):
+    return json.loads(Path(folder, "result.json").read_text())
