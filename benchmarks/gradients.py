@@ -128,6 +128,17 @@ def floor(side: int) -> Case:
     )
 
 
+def spread(mesh: Mesh, side: int, samples: int) -> Tensor:
+    """The errors of `rigid` from five sides, with four offsets each."""
+    objects, errors = {"moved": SceneObject(in_unit_sphere(mesh))}, []
+    for position in ((0, 0, -3), (0, 0, 3), (3, 0, 0), (0, 1, 2.83), (2, 0.9, 2)):
+        camera = Camera.looking(position, (0, 0, 0), width=side, height=side)
+        scene = Scene(objects, [camera], RenderSettings(shading="normals"))
+        for x, y, z in ((1, 1, 1), (1, -1, 1), (-1, 1, -1), (-1, -1, 1)):
+            errors.append(Case(scene, translate, (0.05 * x, 0.05 * y, 0.05 * z)).error(samples))
+    return torch.tensor(errors)
+
+
 def main(paths: list[Path]) -> None:
     cases = {"crossing planes": crossing(256), "floor under the camera": floor(256)}
     for path in paths:
@@ -140,6 +151,11 @@ def main(paths: list[Path]) -> None:
     print(f"{'samples a pixel':<50}{1:>8}{4:>8}{16:>8}")
     for name, case in cases.items():
         print(f"{name:<50}" + "".join(f"{case.error(samples):8.1%}" for samples in (1, 4, 16)))
+    for path in paths:
+        errors = spread(rendopt.load_mesh(path), 128, 4)
+        print(
+            f"{path.name}, 128 px, 4 samples, 20 set-ups: mean {errors.mean():.1%}, worst {errors.max():.1%}"
+        )
 
 
 if __name__ == "__main__":

@@ -69,6 +69,11 @@ def test_extends_merges_mappings_and_keeps_each_files_paths(tmp_path):
     assert (a.scale, a.color, b.mesh, b.shape, loaded.steps) == (2, None, None, "sphere", 5)
 
 
+def test_a_linked_mesh_is_read_under_the_links_name():
+    Path("a.obj").symlink_to(write("store/3f9c", TRIANGLE))
+    assert len(load_scene(write("a.yaml", "objects: {a: {mesh: a.obj}}")).vertices("a")) == 3
+
+
 def test_null_drops_an_inherited_key():
     loaded = load_experiment(PER_VERTEX).config
     assert list(loaded.parameters) == ["teapot.vertex_translation"]

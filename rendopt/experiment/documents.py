@@ -102,7 +102,7 @@ def load_document(source: str | Path | Mapping[str, Any], chain: tuple[Path, ...
         return document
     if not isinstance(parent, str):
         raise document.error(("extends",), "must be the path of one YAML file")
-    if (parent_path := _resolved(folder, parent)) in chain:
+    if (parent_path := _resolved(folder, parent)).resolve() in chain:
         cycle = " -> ".join(link.name for link in (*chain, parent_path))
         raise document.error(("extends",), f"these files extend each other in a cycle: {cycle}")
     if not parent_path.is_file():
@@ -121,7 +121,9 @@ def merged(base: dict[str, Any], over: dict[str, Any], keys: Keys) -> dict[str, 
 
 
 def _resolved(folder: Path, name: str) -> Path:
-    return (folder / Path(name.replace("\\", "/")).expanduser()).resolve()
+    """An absolute path. A link keeps its own name and folder, where its materials are."""
+    path = folder / Path(name.replace("\\", "/")).expanduser()
+    return path.parent.resolve() / path.name
 
 
 def _plain(value: Any, folder: Path, keys: Keys) -> Any:

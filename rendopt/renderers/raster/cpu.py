@@ -64,7 +64,7 @@ def launcher(kernel: Kernel) -> Any:
             for item in range(slot, items, threads):
                 kernel(item, Team(0, 1, slot), *(first, second, third)[:count])
 
-    return numba.njit(parallel=True, cache=True, nogil=True, **_OPTIONS)(
+    return numba.njit(parallel=True, cache=True, nogil=True, _nrt=False, **_OPTIONS)(
         name_for_cache(run, kernel)
     )
 

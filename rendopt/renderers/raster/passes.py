@@ -12,6 +12,7 @@ from .backend import Backend, backend_for
 from .kernels import motion, shading, visibility
 from .kernels.frame import Frame
 from .kernels.shading import Surface
+from .kernels.vectors import SLOT_PADDING
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,10 @@ class _Sums:
         types: tuple[torch.dtype, ...] = (torch.float64, torch.float64),
     ) -> None:
         self.sources, self.wanted = sources, wanted
-        sizes = [source.numel() * want for source, want in zip(sources, wanted, strict=True)]
+        sizes = [
+            (source.numel() + 3 * SLOT_PADDING) * want
+            for source, want in zip(sources, wanted, strict=True)
+        ]
         self.slots = backend.slots(sum(n * t.itemsize for n, t in zip(sizes, types, strict=True)))
         self.buffers = [
             torch.zeros(self.slots, size, dtype=dtype, device=sources[0].device)
@@ -164,7 +168,7 @@ class _Sums:
 
     def totals(self) -> list[Any]:
         return [
-            buffer.sum(0).view_as(source).to(source.dtype) if want else None
+            buffer[:, : source.numel()].sum(0).view_as(source).to(source.dtype) if want else None
             for buffer, source, want in zip(self.buffers, self.sources, self.wanted, strict=True)
         ]
 

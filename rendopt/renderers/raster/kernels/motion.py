@@ -36,6 +36,7 @@ from .vectors import (
     present,
     scale,
     scatter,
+    slot_start,
     sub,
 )
 
@@ -205,12 +206,12 @@ def _move(frame: Frame, out: Gradient, slot: int, spot: Spot, push: Push) -> Non
         world = Vec3(
             dot(load(matrix, i), g), dot(load(matrix, i + 1), g), dot(load(matrix, i + 2), g)
         )
-        rows = corners(frame.faces, spot.face, slot * frame.vertex_count)
+        rows = corners(frame.faces, spot.face, slot_start(slot, frame.vertex_count))
         interpolate_adjoint(out.vertices, rows, weights, world)
     if present(out.projections):
         vertices = gather(frame.vertices, corners(frame.faces, spot.face, 0))
         position = double(interpolate(vertices, hit.weights))
-        i += slot * (len(frame.projections) // 3)
+        i += slot_start(slot, len(frame.projections) // 3)
         scatter(out.projections, i, scale(g, position.x))
         scatter(out.projections, i + 1, scale(g, position.y))
         scatter(out.projections, i + 2, scale(g, position.z))

@@ -23,6 +23,7 @@ from .vectors import (
     mul,
     present,
     scale,
+    slot_start,
     store,
     sub,
 )
@@ -137,7 +138,7 @@ def _value_adjoint(
         if pyramid.depth:
             lookup = _look_up(surface, pyramid, face, hit)
             if present(out.texels):
-                first = slot * (len(surface.texels) // 3)
+                first = slot_start(slot, len(surface.texels) // 3)
                 sample_adjoint(out.texels, first, surface.levels, lookup, mul(pull, value))
             if present(out.values):
                 pull = mul(pull, sample(surface.texels, surface.levels, lookup))
@@ -147,7 +148,7 @@ def _value_adjoint(
         gain = hit.facing * inverse * (HALF if surface.mode == NORMAL_AS_COLOR else ONE)
         pull = scale(sub(pull, scale(normal, dot(normal, pull))), gain)
     if present(out.values) and at(surface.value_faces, 3 * face) >= 0:
-        rows = corners(surface.value_faces, face, slot * (len(surface.values) // 3))
+        rows = corners(surface.value_faces, face, slot_start(slot, len(surface.values) // 3))
         interpolate_adjoint(out.values, rows, hit.weights, pull)
 
 

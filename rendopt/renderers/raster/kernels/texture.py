@@ -1,6 +1,5 @@
 """Trilinear lookups in mip pyramids that share one array of texels, and their adjoint."""
 
-import math
 from typing import NamedTuple
 
 from .frame import Hit
@@ -89,8 +88,9 @@ def _log2(value: float) -> float:
 
 @portable
 def _wrap(t: float, clamp: int) -> float:
-    if not clamp:
-        t -= f32(math.floor(t))
+    if not clamp:  # Without `floor`, which Numba turns into a call to the C library.
+        t -= f32(i64(t))
+        t += ONE if t < ZERO else ZERO
     return min(t, ONE) if t > ZERO else ZERO
 
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from .portable import Array, accumulate, f32, f64, i64, portable, u64
 
+SLOT_PADDING = 16
+"""Rows between the copies of a gradient, so that no two threads write to one cache line."""
+
 
 class Vec3(NamedTuple):
     x: float
@@ -45,6 +48,12 @@ def store(array: Array, row: int, v: Vec3) -> None:
     array[u64(i)] = v.x
     array[u64(i + 1)] = v.y
     array[u64(i + 2)] = v.z
+
+
+@portable
+def slot_start(slot: int, rows: int) -> int:
+    """The first row of one copy of a gradient that has `rows` rows."""
+    return slot * (rows + SLOT_PADDING)
 
 
 @portable
