@@ -153,9 +153,8 @@ def main(paths: list[Path]) -> None:
         print(f"{name:<50}" + "".join(f"{case.error(samples):8.1%}" for samples in (1, 4, 16)))
     for path in paths:
         errors = spread(rendopt.load_mesh(path), 128, 4)
-        print(
-            f"{path.name}, 128 px, 4 samples, 20 set-ups: mean {errors.mean():.1%}, worst {errors.max():.1%}"
-        )
+        summary = f"mean {errors.mean():.1%}, worst {errors.max():.1%}"
+        print(f"{path.name}, 128 px, 4 samples, 20 set-ups: {summary}")
 
 
 if __name__ == "__main__":
