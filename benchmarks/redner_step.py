@@ -22,7 +22,7 @@ def main(path: str, position: str, look_at: str, steps: str) -> None:
     originals = [placed.vertices for placed in objects]
 
     def image(shift: torch.Tensor) -> torch.Tensor:
-        for placed, vertices in zip(objects, originals):  # noqa: B905
+        for placed, vertices in zip(objects, originals):
             placed.vertices = vertices + shift
         return pyredner.render_albedo(pyredner.Scene(camera=camera, objects=objects), alpha=True)
 

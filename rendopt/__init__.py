@@ -3,21 +3,25 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError, RendoptWarning
+from .errors import FitError, InputError, RendoptWarning
 
 if TYPE_CHECKING:
     from .experiment.job import load_scene
     from .experiment.run import Result, fit
     from .fitting.loop import Outcome, Parameter, minimize
     from .formats import load_mesh
-    from .renderers import Rendering, render
-    from .scene import Camera, Material, Mesh, RenderSettings, Scene, SceneObject
+    from .renderers import Fragments, Gloss, Rendering, illuminate, rasterize, render
+    from .scene import Camera, Light, Material, Mesh, RenderSettings, Scene, SceneObject
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Camera",
+    "FitError",
+    "Fragments",
+    "Gloss",
     "InputError",
+    "Light",
     "Material",
     "Mesh",
     "Outcome",
@@ -29,9 +33,11 @@ __all__ = [
     "Scene",
     "SceneObject",
     "fit",
+    "illuminate",
     "load_mesh",
     "load_scene",
     "minimize",
+    "rasterize",
     "render",
 ]
 

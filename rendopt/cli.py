@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import __version__
-from .errors import InputError
+from .errors import FitError, InputError
 
 if TYPE_CHECKING:
     from .experiment.run import Result
@@ -90,6 +90,23 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to pu
     print("Ready to run:", *(f"  rendopt fit {shlex.quote(str(file))}" for file in files), sep="\n")
 
 
+setup = typer.Typer(help="Install what an optional renderer needs.", no_args_is_help=True)
+app.add_typer(setup, name="setup")
+
+
+@setup.command()
+def redner(
+    python: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A Python 3.8. Default: find or fetch one.")
+    ] = None,
+) -> None:
+    """Install real redner in an environment of its own, in your cache folder."""
+    from .redner_setup import set_up
+
+    with _plain_messages():
+        print(f"redner is ready, in {set_up(python)}")
+
+
 def _summarise(result: "Result") -> None:
     print(
         f"{result.status.capitalize()} after {result.steps} steps in {result.seconds:.1f} s: "
@@ -112,6 +129,6 @@ def _plain_messages() -> Iterator[None]:
         warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
         try:
             yield
-        except (InputError, OSError) as error:
+        except (InputError, FitError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None

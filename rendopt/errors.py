@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A file, setting or argument that cannot be used. The message says which, and why."""
 
 
+class FitError(RuntimeError):
+    """A step could not be taken: a number was not finite, or a renderer broke down."""
+
+
 class RendoptWarning(UserWarning):
     """Something is probably not as the user meant, but the work can go on."""
 

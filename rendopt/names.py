@@ -1,27 +1,62 @@
-"""The dotted names of a scene's parameters. Checking one needs neither torch nor a loaded scene."""
+"""The dotted names of a scene's parameters, which can be checked without loading the scene."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from .errors import InputError, suggestion
 
 CAMERAS = "cameras"
 LOOKS = ("color", "vertex_colors", "texture")
-OBJECT_KINDS = ("translation", "vertex_translation", "rotation", "pose", "scale", *LOOKS)
+FINISHES = ("roughness", "metalness")
+SHAPING = ("translation", "vertex_translation", "rotation", "pose", "scale")
 CAMERA_KINDS = ("pose", "focal", "principal_point")
+LIGHT_KINDS = {
+    "ambient": ("intensity",),
+    "directional": ("intensity", "direction"),
+    "point": ("intensity", "position"),
+    "spot": ("intensity", "position", "direction"),
+    "harmonic": ("coefficients",),
+    "area": ("intensity", "position", "direction"),
+    "environment": ("intensity",),
+}
+SHADED_LIGHTS = {
+    "lit": ("ambient", "directional", "point", "spot", "harmonic"),
+    "pathtraced": ("ambient", "area", "environment"),
+}
+
+Owners = Mapping[str, tuple[str, ...]]
+"""The kinds of parameter that each named thing has."""
 
 
-def parameter_names(objects: Iterable[str]) -> list[str]:
-    names = [f"{name}.{kind}" for name in objects for kind in OBJECT_KINDS]
-    return names + [f"{CAMERAS}.{kind}" for kind in CAMERA_KINDS]
+def owners(objects: Iterable[str], light_types: Mapping[str, str]) -> Owners:
+    kinds: dict[str, tuple[str, ...]] = dict.fromkeys(objects, (*SHAPING, *LOOKS, *FINISHES))
+    for name, light_type in light_types.items():
+        if name in kinds:
+            raise InputError(f"'{name}' names both an object and a light")
+        kinds[name] = LIGHT_KINDS[light_type]
+    return kinds | {CAMERAS: CAMERA_KINDS}
 
 
-def split(name: str, objects: Iterable[str]) -> tuple[str, str]:
+def check_lights(shading: str, light_types: Mapping[str, str]) -> None:
+    if (known := SHADED_LIGHTS.get(shading)) is None:
+        return
+    if not light_types:
+        raise InputError(f"`shading: {shading}` needs at least one light")
+    for name, light_type in light_types.items():
+        if light_type not in known:
+            raise InputError(
+                f"'{name}' is {light_type}, but `shading: {shading}` takes only {', '.join(known)}"
+            )
+
+
+def parameter_names(known: Owners) -> list[str]:
+    return [f"{owner}.{kind}" for owner, kinds in known.items() for kind in kinds]
+
+
+def split(name: str, known: Owners) -> tuple[str, str]:
     """A parameter's owner and kind."""
     owner, _, kind = name.rpartition(".")
-    if kind not in (CAMERA_KINDS if owner == CAMERAS else OBJECT_KINDS if owner in objects else ()):
-        raise InputError(
-            f"unknown parameter '{name}'; {suggestion(name, parameter_names(objects))}"
-        )
+    if kind not in known.get(owner, ()):
+        raise InputError(f"unknown parameter '{name}'; {suggestion(name, parameter_names(known))}")
     return owner, kind
 
 

@@ -5,11 +5,21 @@ from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
+import pytest
 import torch
 import trimesh
 from typer.testing import CliRunner
 
-from rendopt import Camera, Material, Mesh, RenderSettings, Scene, SceneObject
+from rendopt import (
+    Camera,
+    InputError,
+    Material,
+    Mesh,
+    RenderSettings,
+    Scene,
+    SceneObject,
+    redner_setup,
+)
 from rendopt.cli import app
 from rendopt.geometry.normals import face_normals
 
@@ -18,6 +28,17 @@ TEAPOT_SCENE = ROOT / "scenes" / "teapot.yaml"
 TEAPOT_MESH = ROOT / "scenes" / "teapot" / "teapot.obj"
 PER_VERTEX = ROOT / "configs" / "teapot_per_vertex.yaml"
 SQUARE = [[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]
+
+
+def _why_no_redner():
+    try:
+        redner_setup.interpreter()
+    except InputError as error:
+        return str(error)
+    return ""
+
+
+needs_redner = pytest.mark.skipif(bool(_why_no_redner()), reason=_why_no_redner())
 
 
 def floats(values):

@@ -3,7 +3,9 @@
 import math
 
 import torch
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import normalize
+
+from rendopt.renderers.viewport import Viewport
 
 
 def render(scene):
@@ -15,7 +17,9 @@ def render(scene):
         indexing="ij",
     )
     pixels = torch.stack([x, y, torch.ones_like(x)], -1).reshape(-1, 3)
-    samples = torch.stack([_view(scene, p, pixels, 1 / grid) for p in scene.projections().detach()])
+    samples = torch.stack(
+        [_view(scene, p, pixels, 1 / grid) for p in Viewport.of(scene).projections.detach()]
+    )
     image = samples.view(-1, scene.height, grid, scene.width, grid, 8).mean((2, 4)).float()
     mask, normal = image[..., 3], image[..., 5:]
     color = image[..., :3] if scene.settings.shading == "albedo" else (normal + mask[..., None]) / 2
@@ -74,9 +78,13 @@ def _trilinear(material, uv, level):
     for index in range(count):
         share = (1 - (level.clamp(0, count - 1) - index).abs()).clamp_min(0)
         total = total + share[:, None] * _bilinear(texels, uv, material.clamp)
-        half = [max(1, n // 2) for n in texels.shape[:2]]
-        texels = adaptive_avg_pool2d(texels.permute(2, 0, 1), half).permute(1, 2, 0)
+        texels = _halved(_halved(texels).transpose(0, 1)).transpose(0, 1)
     return total
+
+
+def _halved(texels):
+    half = max(1, len(texels) // 2)
+    return texels.repeat_interleave(half, dim=0).unflatten(0, (half, -1)).mean(1)
 
 
 def _bilinear(texels, uv, clamp):

@@ -59,7 +59,7 @@ def test_every_kernel_compiles_to_ptx(launches, monkeypatch):
     # Numba asks the driver which GPU to compile inner functions for, and here there may be none.
     ampere = SimpleNamespace(compute_capability=(8, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: ampere)
-    assert len(launches) == 8
+    assert len(launches) == 15
     code = {}
     for kernel, records in launches.items():
         signature = typeof(1), typeof(records)

@@ -8,8 +8,18 @@ import pytest
 
 from .helpers import ROOT
 
-LAYERS = ["errors", "names", "geometry", "scene", "formats", "renderers", "fitting", "reporting"]
-LAYERS += ["experiment", "cli"]
+LAYERS = [
+    "errors",
+    "names",
+    "redner_setup",
+    "geometry",
+    "scene",
+    "formats",
+    "renderers",
+    "fitting",
+    "reporting",
+]
+LAYERS += ["experiment", "pyredner", "cli"]
 
 
 def test_imports_point_only_down():

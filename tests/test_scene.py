@@ -6,9 +6,14 @@ from scipy.spatial.transform import Rotation
 
 import rendopt
 from rendopt import InputError, load_scene, render
-from rendopt.names import parameter_names
+from rendopt.names import owners, parameter_names
 
 from .helpers import TEAPOT_SCENE, floats, icosphere, noise, scene_of
+
+LIT = {
+    "render": {"shading": "lit"},
+    "lights": {"sun": {"type": "directional", "direction": [0, -1, 1]}},
+}
 
 
 @pytest.fixture
@@ -31,8 +36,9 @@ def test_one_view_frames_the_scene_by_default():
     assert mask.sum() == mask[:, 1:-1, 1:-1].sum()
 
 
-@pytest.mark.parametrize("name", parameter_names(["teapot"]))
-def test_every_leaf_is_a_true_leaf_that_gets_a_gradient(scene, name):
+@pytest.mark.parametrize("name", parameter_names(owners(["teapot"], {})))
+def test_every_leaf_is_a_true_leaf_that_gets_a_gradient(name):
+    scene = load_scene(TEAPOT_SCENE, views={"width": 48, "height": 48}, **LIT)
     before = scene[name]
     leaf = scene.leaf(name)
     assert leaf.is_leaf and leaf.requires_grad and leaf.device == scene.device

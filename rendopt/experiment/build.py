@@ -1,7 +1,7 @@
 """Builds the scene, its leaves and its targets from an experiment."""
 
-import importlib.util
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError, reading, warn
+from ..errors import InputError, reading
 from ..fitting.loop import Parameter
 from ..fitting.parameters import parameter
 from ..formats import load_mesh
 from ..formats.images import image_size, read_color
 from ..geometry import shapes
-from ..scene import Camera, Material, Mesh, RenderSettings, Scene, SceneObject, rotations
+from ..names import FINISHES
+from ..renderers.devices import choose_device
+from ..scene import Camera, Light, Material, Mesh, RenderSettings, Scene, SceneObject, rotations
 from ..scene.camera import orbit
 from .config import Experiment
-from .schema import LookAtCamera, ObjectConfig, OrbitConfig, ViewConfig
+from .schema import LightConfig, LookAtCamera, ObjectConfig, OrbitConfig, ViewConfig
 
 DEFAULT_SIDE = 512
 
@@ -27,16 +29,20 @@ def build_scenes(experiment: Experiment) -> tuple[Scene, Scene]:
     """The scene as written, and the scene that its views show where they have no files."""
     config, meshes = experiment.config, dict[str | None, Mesh]()
     with experiment.at("render", "device"):
-        device = _device(config.render.device)
+        device = choose_device(config.render.device)
     objects = _objects(experiment, config.objects, meshes, "objects")
     goal = objects
     if config.target is not None:
         goal = _objects(experiment, config.target.objects, meshes, "target", "objects")
-    settings = RenderSettings(**config.render.model_dump(exclude={"device"}))
+    settings = RenderSettings(**config.render.model_dump(exclude={"device"}), seed=config.seed)
+    lights = {}
+    for name, light in config.lights.items():
+        with experiment.at("lights", name):
+            lights[name] = _light(light)
     cameras = _cameras(experiment, [*objects.values(), *goal.values()])
     with experiment.at("views"):
-        scene = Scene(objects, cameras, settings, device)
-    target = scene if goal is objects else Scene(goal, cameras, settings, device)
+        scene = Scene(objects, cameras, settings, device, lights=lights)
+    target = scene if goal is objects else Scene(goal, cameras, settings, device, lights=lights)
     for name, value in config.values.items():
         with experiment.at("values", name):
             scene[name] = _array(value)
@@ -63,24 +69,6 @@ def _array(value: Any) -> Tensor:
     return torch.tensor(value)
 
 
-def _device(name: str) -> torch.device:
-    count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    extra = "rendopt's `cuda` extra is not installed (`cuda12` for a CUDA 12 build of torch)"
-    if name == "auto":
-        if count and importlib.util.find_spec("numba_cuda") is None:
-            warn(f"rendering on the CPU: there is a GPU, but {extra}")
-            return torch.device("cpu")
-        return torch.device("cuda" if count else "cpu")
-    if name != "cpu":
-        if int(name.partition(":")[2] or 0) >= count:
-            raise InputError(
-                f"there is no device '{name}': torch sees {count} GPUs; use cpu or auto"
-            )
-        if importlib.util.find_spec("numba_cuda") is None:
-            raise InputError(extra)
-    return torch.device(name)
-
-
 def _objects(
     experiment: Experiment,
     configs: Mapping[str, ObjectConfig],
@@ -91,14 +79,17 @@ def _objects(
     objects = {}
     for name, config in configs.items():
         with experiment.at(*keys, name, "mesh"):
-            if config.mesh not in meshes:
-                meshes[config.mesh] = _sphere() if config.mesh is None else load_mesh(config.mesh)
-        mesh = meshes[config.mesh]
+            if (source := config.mesh or config.shape) not in meshes:
+                meshes[source] = _mesh(config)
+        mesh = meshes[source]
         if config.color is not None:
             mesh = mesh.painted(Material(_floats(config.color)))
         if config.texture is not None:
             with experiment.at(*keys, name, "texture"):
                 mesh = mesh.painted(Material(texture=read_color(Path(config.texture))[0]))
+        if finish := config.model_dump(include=set(FINISHES), exclude_none=True):
+            changes: dict[str, Any] = {kind: _floats(value) for kind, value in finish.items()}
+            mesh = replace(mesh, materials=tuple(replace(m, **changes) for m in mesh.materials))
         rotation = rotations.as_matrix(torch.tensor(config.rotation, dtype=torch.float64)).float()
         with experiment.at(*keys, name, "rotation"):
             rotations.check(rotation, "the matrix")
@@ -112,16 +103,35 @@ def _floats(values: Any) -> Tensor:
     return torch.tensor(values, dtype=torch.float32)
 
 
-def _sphere() -> Mesh:
-    vertices, faces = shapes.sphere()
+def _mesh(config: ObjectConfig) -> Mesh:
+    if config.mesh is not None:
+        return load_mesh(config.mesh)
+    vertices, faces = shapes.shape(str(config.shape))
     return Mesh(_floats(vertices), torch.from_numpy(faces))
+
+
+def _light(config: LightConfig) -> Light:
+    given = config.model_dump(exclude_none=True)
+    for key in given.keys() & {"intensity", "position", "direction", "coefficients"}:
+        given[key] = _floats(given[key]) * torch.ones(3)
+    if config.image is not None:
+        given["image"] = read_color(Path(config.image))[0]
+    return Light(**given)
 
 
 def _cameras(experiment: Experiment, framed: list[SceneObject]) -> list[Camera]:
     views = experiment.config.views
     if isinstance(views, OrbitConfig):
         points = torch.cat([placed.points for placed in framed])
-        return orbit(points, views.orbit, views.width, views.height, views.fov, views.elevation)
+        return orbit(
+            points,
+            views.orbit,
+            views.width,
+            views.height,
+            views.fov,
+            views.elevation,
+            views.orthographic,
+        )
     cameras = []
     for index, view in enumerate(views):
         with experiment.at("views", index, "camera"):
@@ -141,6 +151,8 @@ def _camera(view: ViewConfig) -> Camera:
             raise InputError("a camera with K needs `width` and `height`, or an image")
         width, height = width or size[0], height or size[1]
     if isinstance(camera, LookAtCamera):
-        return Camera.looking(camera.position, camera.look_at, camera.up, camera.fov, width, height)
+        return Camera.looking(
+            camera.position, camera.look_at, camera.up, camera.fov, width, height, camera.extent
+        )
     K, R, t = (torch.tensor(v, dtype=torch.float64) for v in (camera.K, camera.R, camera.t))
-    return Camera(K, R, t, width, height)
+    return Camera(K, R, t, width, height, camera.orthographic)

@@ -91,12 +91,16 @@ def _explain(problem: Mapping[str, Any]) -> tuple[Keys, str]:
 
 def _check_names(experiment: Experiment) -> None:
     config = experiment.config
+    with experiment.at("lights"):
+        types = {name: light.type for name, light in config.lights.items()}
+        owners = names.owners(config.objects, types)
+        names.check_lights(config.render.shading, types)
     for name in config.values:
         with experiment.at("values", name):
-            names.split(name, config.objects)
+            names.split(name, owners)
     for name, parameter in config.parameters.items():
         with experiment.at("parameters", name):
-            kind = names.split(name, config.objects)[1]
+            kind = names.split(name, owners)[1]
             if rival := next((r for r in names.rivals(name) if r in config.parameters), None):
                 raise InputError(f"{rival} sets the same thing: fit one of them")
             if parameter.smoothing is not None and kind != "vertex_translation":

@@ -16,6 +16,7 @@ from ..errors import InputError
 from ..fitting.loop import Outcome
 from ..formats.export import write_glb, write_obj
 from ..scene import Mesh, Scene
+from ..scene.mesh import moved
 from . import yaml_text
 from .job import Job
 from .schema import LossConfig
@@ -111,9 +112,8 @@ def world_mesh(scene: Scene, name: str) -> Mesh:
     """An object as the scene shows it, on the CPU."""
     mesh = scene.objects[name].mesh
     materials, colors = scene.look(name)
-    if materials is not mesh.materials:
-        mesh = mesh.painted(materials[0], colors)
+    mesh = replace(mesh, materials=materials, colors=colors)
     if mesh.normals is not None:
         indices = scene.objects[name].mesh.shading_normals.faces
         mesh = replace(mesh, normals=normalize(scene.normals(name)), normal_faces=indices)
-    return replace(mesh, vertices=scene.vertices(name)).to(torch.device("cpu"))
+    return moved(replace(mesh, vertices=scene.vertices(name)), torch.device("cpu"))

@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..fitting.loop import Parameter
 from ..fitting.losses import Targets
+from ..renderers import renderer_of
 from ..scene import Scene
 from ..scene.smooth_steps import smoothing_of
 from .build import build_scenes, make_leaves
@@ -51,6 +52,8 @@ def prepare(
     else:
         experiment = load_experiment(source, overrides, settings)
     scene, goal = build_scenes(experiment)
+    with experiment.at("render", "renderer"):
+        renderer_of(scene)
     targets, weights = build_targets(experiment, goal)
     return Job(experiment, scene, make_leaves(experiment, scene), targets, weights)
 
@@ -64,7 +67,9 @@ def _described(scene: Scene) -> tuple[str, Any]:
         raise InputError("fit takes a scene from load_scene; for any other, use rendopt.minimize")
     document = copy.deepcopy(scene.source.document)
     written = scene.source.config
-    document.set(["render"], asdict(scene.settings), "the scene's settings")
+    settings = asdict(scene.settings)
+    document.set(["seed"], settings.pop("seed"), "the scene's settings")
+    document.set(["render"], settings, "the scene's settings")
     fitted = list(scene.leaves or written.parameters)
     document.data["parameters"] = {
         name: (document.data.get("parameters") or {}).get(name) for name in fitted

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from ..errors import FitError
 from ..fitting.loop import Observer, Outcome, minimize
 from ..fitting.stages import objectives
 from ..renderers import render
@@ -106,8 +107,11 @@ def _descend(job: Job, observers: list[Observer]) -> Outcome:
         )
     if outcome.status != "converged":
         return outcome
-    with torch.no_grad():
-        overlap = job.targets.overlap(render(job.scene))
+    try:
+        with torch.no_grad():
+            overlap = job.targets.overlap(render(job.scene))
+    except FitError as error:
+        return replace(outcome, status="failed", message=str(error))
     if overlap is None or overlap >= LEAST_OVERLAP:
         return outcome
     message = (

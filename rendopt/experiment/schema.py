@@ -49,7 +49,12 @@ def _shaped(*shapes: tuple[int, ...]) -> Any:
         if array.shape == (9,) and (3, 3) in shapes:
             array = array.reshape(3, 3)
         if array.shape not in shapes:
-            words = {(): "one number", (3,): "3 numbers", (3, 3): "a 3x3 matrix"}
+            words = {
+                (): "one number",
+                (3,): "3 numbers",
+                (3, 3): "a 3x3 matrix",
+                (9, 3): "9 rows of 3",
+            }
             expected = " or ".join(words[shape] for shape in shapes)
             raise ValueError(f"expected {expected}, not shape {array.shape}")
         return array.tolist()
@@ -104,6 +109,8 @@ File = Annotated[str, AfterValidator(_existing)]
 Count = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
 Side = Annotated[Count, Field(ge=1, le=16384)]
 FieldOfView = Annotated[float, Field(gt=0, lt=180)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 
 
@@ -126,9 +133,11 @@ class Section(BaseModel):
 
 class ObjectConfig(Section):
     mesh: File | None = None
-    shape: Literal["sphere"] | None = None
+    shape: Literal["sphere", "box", "plane"] | None = None
     texture: File | None = None
     color: Vector | None = None
+    roughness: Share | None = None
+    metalness: Share | None = None
     translation: Vector = [0, 0, 0]
     rotation: Annotated[Any, _shaped((3,), (3, 3))] = [0, 0, 0]
     scale: Annotated[Any, _shaped((), (3,)), AfterValidator(_positive)] = 1
@@ -148,6 +157,7 @@ class MatrixCamera(Section):
     K: Matrix
     R: Matrix = [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
     t: Vector = [0, 0, 0]
+    orthographic: bool = False
     width: Side | None = None
     height: Side | None = None
 
@@ -157,6 +167,7 @@ class LookAtCamera(Section):
     look_at: Vector = [0, 0, 0]
     up: Vector = [0, 1, 0]
     fov: FieldOfView = 45
+    extent: Positive | None = None
     width: Side | None = None
     height: Side | None = None
 
@@ -174,7 +185,7 @@ class ViewConfig(Section):
     image: File | None = None
     mask: File | None = None
     depth: File | None = None
-    depth_scale: Annotated[float, Field(gt=0)] = 1.0
+    depth_scale: Positive = 1.0
 
 
 class OrbitConfig(Section):
@@ -182,6 +193,7 @@ class OrbitConfig(Section):
     width: Side = 512
     height: Side = 512
     fov: FieldOfView = 45
+    orthographic: bool = False
     elevation: Annotated[
         list[Annotated[float, Field(gt=-90, lt=90)]],
         BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
@@ -189,14 +201,50 @@ class OrbitConfig(Section):
     ] = [20, -20]
 
 
+class LightConfig(Section):
+    type: Literal["ambient", "directional", "point", "spot", "harmonic", "area", "environment"]
+    intensity: Annotated[Any, _shaped((), (3,))] | None = None
+    position: Vector | None = None
+    direction: Vector | None = None
+    exponent: Weight | None = None
+    falloff: bool | None = None
+    coefficients: Annotated[Any, _shaped((9, 3))] | None = None
+    size: Positive | None = None
+    image: File | None = None
+
+    @model_validator(mode="after")
+    def _keys_of_its_type(self) -> Self:
+        extras = {"spot": ("exponent", "falloff"), "area": ("size",), "environment": ("image",)}
+        keys = ("type", *names.LIGHT_KINDS[self.type], *extras.get(self.type, ()))
+        for key in type(self).model_fields:
+            given = getattr(self, key) is not None
+            if given and key not in keys:
+                raise KeyProblem(key, f"type {self.type} takes only {', '.join(keys[1:])}")
+            if not given and key in keys and key not in ("intensity", "exponent", "falloff"):
+                raise KeyProblem(key, f"type {self.type} needs this key")
+        if self.direction is not None and not any(self.direction):
+            raise KeyProblem("direction", "cannot be zero")
+        return self
+
+
 class RenderConfig(Section):
-    renderer: Literal["raster"] = "raster"
-    shading: Literal["albedo", "normals"] = "albedo"
-    samples: Annotated[Literal[1, 4, 16], BeforeValidator(_whole)] = 4
+    renderer: Literal["raster", "redner"] = "raster"
+    shading: Literal["albedo", "normals", "lit", "pathtraced"] = "albedo"
+    samples: Annotated[Count, Field(ge=1)] = 4
+    mip_bias: float = 0.0
+    bounces: Annotated[Count, Field(ge=1)] = 1
     device: Annotated[str, AfterValidator(_device)] = "auto"
 
+    @model_validator(mode="after")
+    def _within_the_renderer(self) -> Self:
+        if self.renderer == "raster" and self.samples not in (1, 4, 16):
+            raise KeyProblem("samples", f"must be 1, 4 or 16, not {self.samples}")
+        if self.renderer == "raster" and self.shading == "pathtraced":
+            raise KeyProblem("shading", "path tracing needs `renderer: redner`")
+        return self
 
-def _file_safe(objects: dict[str, ObjectConfig]) -> dict[str, ObjectConfig]:
+
+def _file_safe(objects: dict[str, Any]) -> dict[str, Any]:
     """Names become parts of dotted names and of file names."""
     seen = {names.CAMERAS}
     for name in objects:
@@ -217,7 +265,7 @@ class TargetConfig(Section):
 
 class ParameterConfig(Section):
     init: Values | None = None
-    lr: Annotated[float, Field(gt=0)] | None = None
+    lr: Positive | None = None
     bounds: Annotated[Any, PlainValidator(_bounds)] | None = None
     smoothing: Weight | None = None
     remesh: Literal[False] | None = None
@@ -238,6 +286,7 @@ class Config(Section):
         Discriminator(lambda value: "<list>" if isinstance(value, list) else "<orbit>"),
     ] = Field(default_factory=OrbitConfig)
     render: RenderConfig = Field(default_factory=RenderConfig)
+    lights: Annotated[dict[str, LightConfig], AfterValidator(_file_safe)] = {}
     values: dict[str, Values] = {}
     target: TargetConfig | None = None
     parameters: dict[str, ParameterConfig] = {}

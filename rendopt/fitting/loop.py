@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
-from ..errors import InputError, warn
+from ..errors import FitError, InputError, warn
 from .schedule import Schedule
 
 Objective = Callable[[], Tensor | Mapping[str, Tensor]]
@@ -108,10 +108,6 @@ def minimize(
         )
 
 
-class _NotFinite(Exception):
-    pass
-
-
 @dataclass(frozen=True)
 class _Iterate:
     loss: float
@@ -142,8 +138,8 @@ class _Descent:
             self._name_dead_parameters()
             self._descend(Schedule(steps, early_stop), steps)
             status = "converged" if self.index < steps else "finished"
-        except _NotFinite as error:
-            status, message = "failed", f"{error} is NaN or infinite at step {self.index}"
+        except FitError as error:
+            status, message = "failed", f"at step {self.index}, {error}"
         except KeyboardInterrupt:
             status, message = "interrupted", f"interrupted at step {self.index}"
         final = self._settle() or start
@@ -184,7 +180,7 @@ class _Descent:
         loss, numbers = total.item(), {name: term.item() for name, term in terms.items()}
         if not math.isfinite(loss):
             culprits = (f"the {name} loss" for name, v in numbers.items() if not math.isfinite(v))
-            raise _NotFinite(next(culprits, "the loss"))
+            raise FitError(f"{next(culprits, 'the loss')} is NaN or infinite")
         if self.stage not in self.best or loss < self.best[self.stage].loss:
             self.best[self.stage] = _Iterate(loss, self._snapshot())
         if gradient:
@@ -199,7 +195,7 @@ class _Descent:
             loss.backward(inputs=self.leaves)
         for name, parameter in self.parameters.items():
             if parameter.leaf.grad is not None and not parameter.leaf.grad.sum().isfinite():
-                raise _NotFinite(f"the gradient of {name}")
+                raise FitError(f"the gradient of {name} is NaN or infinite")
 
     def _name_dead_parameters(self) -> None:
         for name, parameter in self.parameters.items():
@@ -214,7 +210,7 @@ class _Descent:
         if self.stage != last and self.stage in self.best:
             self._restore(self.best[self.stage])
             self.stage = last
-            with contextlib.suppress(_NotFinite):
+            with contextlib.suppress(FitError):
                 self._evaluate(gradient=False)
         return self.best.get(last)
 
@@ -224,7 +220,7 @@ class _Descent:
             if parameter.bounds is not None:
                 parameter.leaf.clamp_(*parameter.bounds)
             if not parameter.leaf.sum().isfinite():
-                raise _NotFinite(name)
+                raise FitError(f"{name} is NaN or infinite")
 
     def _snapshot(self) -> list[Tensor]:
         return [leaf.detach().clone() for leaf in self.leaves]

@@ -16,10 +16,12 @@ STEP = 0.02
 
 def parameter(scene: Scene, name: str, lr: float | None = None, bounds: Any = None) -> Parameter:
     """How to step one of the scene's leaves. `bounds` is (low, high), with None for open."""
-    owner, kind = names.split(name, scene.objects)
+    owner, kind = names.split(name, scene.owners)
     leaf = scene.leaves[name]
     if bounds is None and kind in names.LOOKS:
         bounds = 0.0, max(1.0, float(leaf.detach().max()))
+    if bounds is None and kind in (*names.FINISHES, "intensity"):
+        bounds = 0.0, None if kind == "intensity" else 1.0
     if bounds is None and kind in ("scale", "focal"):
         bounds = 1e-3 * float(leaf.detach().min()), None
     limits = None
@@ -50,6 +52,12 @@ def _natural_scale(scene: Scene, owner: str, kind: str) -> float:
         return float((high - low).double().norm()) or 1.0
     if kind in ("scale", "focal"):
         return float(scene.leaves[f"{owner}.{kind}"].detach().mean())
+    if kind in ("intensity", "direction", "coefficients"):
+        return 2.5 * float(scene.leaves[f"{owner}.{kind}"].detach().abs().max()) or 2.5
+    if kind == "position":
+        return max(
+            scene.size, float((scene[f"{owner}.position"].detach() - scene.bounds.mean(0)).norm())
+        )
     if kind == "principal_point":
         return max(scene.width, scene.height) / 2
     return 2.0  # Radians, half diagonals and colours.

@@ -13,6 +13,8 @@ from ..scene import Mesh
 from .images import to_bytes, to_srgb, write_color
 
 GL_CLAMP_TO_EDGE = 33071
+MATTE = " (matte)"
+"""Ends the name of a glTF material without a highlight, which core glTF cannot express."""
 
 
 def write_obj(path: Path, mesh: Mesh) -> None:
@@ -53,6 +55,8 @@ def _write_library(path: Path, mesh: Mesh) -> None:
         plain = material.texture is None and mesh.colors is None
         red, green, blue = material.color.tolist() if plain else (1, 1, 1)
         lines += [f"newmtl material{index}", f"Kd {red:.7g} {green:.7g} {blue:.7g}", "Ks 0 0 0"]
+        if material.glossy:
+            lines += [f"Pr {material.finish[0]:.7g}", f"Pm {material.finish[1]:.7g}"]
         if material.texture is not None:
             lines.append(f"map_Kd {'-clamp on ' * material.clamp}{names[material.texture]}")
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -68,7 +72,10 @@ def write_glb(path: Path, mesh: Mesh) -> None:
     def clamp_textures(tree: dict[str, Any]) -> None:
         for entry in tree["materials"]:
             texture = entry["pbrMetallicRoughness"].get("baseColorTexture")
-            if texture and mesh.materials[int(entry["name"].removeprefix("material"))].clamp:
+            if (
+                texture
+                and mesh.materials[int(entry["name"].split()[0].removeprefix("material"))].clamp
+            ):
                 tree["samplers"] = [{"wrapS": GL_CLAMP_TO_EDGE, "wrapT": GL_CLAMP_TO_EDGE}]
                 tree["textures"][texture["index"]]["sampler"] = 0
 
@@ -91,12 +98,13 @@ def _primitive(mesh: Mesh, index: int) -> Any:
     visual = trimesh.visual.TextureVisuals(
         uv=None if mesh.uvs is None else mesh.uvs[uv].numpy(),
         material=trimesh.visual.material.PBRMaterial(
-            name=f"material{index}",
+            name=f"material{index}{'' if material.glossy else MATTE}",
             baseColorFactor=[*to_bytes(material.color if plain else torch.ones(3)), 255],
             baseColorTexture=None
             if texture is None
             else Image.fromarray(to_bytes(to_srgb(texture))),
-            metallicFactor=0.0,
+            roughnessFactor=float(material.finish[0]) if material.glossy else 1.0,
+            metallicFactor=float(material.finish[1]),
             doubleSided=True,
         ),
     )

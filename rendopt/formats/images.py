@@ -28,34 +28,34 @@ def to_bytes(values: Tensor) -> NDArray[np.uint8]:
 
 def decode_color(pixels: NDArray[Any]) -> Tensor:
     """Integer sRGB as linear float32. Floating-point pixels are linear already."""
-    return _unit(pixels) if pixels.dtype.kind == "f" else from_srgb(_unit(pixels))
+    return to_unit(pixels) if pixels.dtype.kind == "f" else from_srgb(to_unit(pixels))
 
 
 def read_color(path: Path) -> tuple[Tensor, Tensor | None]:
     """Linear (H, W, 3) colour, not premultiplied, and (H, W) alpha if any pixel is transparent."""
-    color, alpha = _split_alpha(_read(path))
+    color, alpha = _split_alpha(read_pixels(path))
     return decode_color(color).expand(-1, -1, 3).contiguous(), alpha
 
 
 def read_mask(path: Path) -> Tensor:
     """(H, W) coverage, from alpha, from grey levels, or from the integers 0 and 1."""
-    color, alpha = _split_alpha(_read(path))
+    color, alpha = _split_alpha(read_pixels(path))
     if alpha is not None:
         return alpha
     grey = color.max(axis=2)
-    return _unit(grey.astype(np.float32) if grey.max() <= 1 else grey).clamp(0, 1)
+    return to_unit(grey.astype(np.float32) if grey.max() <= 1 else grey).clamp(0, 1)
 
 
 def read_depth(path: Path) -> Tensor:
     """(H, W) depth in the file's own numbers. Holes, which may be NaN or infinite there, are 0."""
-    pixels = _read(path, holes=True)
+    pixels = read_pixels(path, holes=True)
     depth = torch.from_numpy(pixels[..., 0].astype(np.float32))
     return depth.nan_to_num(0, 0, 0).clamp_min(0)
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height, upright."""
-    height, width = _read(path, holes=True).shape[:2]
+    height, width = read_pixels(path, holes=True).shape[:2]
     return width, height
 
 
@@ -69,11 +69,13 @@ def write_color(path: Path, color: Tensor, mask: Tensor | None = None) -> None:
     iio.imwrite(path, to_bytes(pixels))
 
 
-def _read(path: Path, holes: bool = False) -> NDArray[Any]:
+def read_pixels(path: Path, holes: bool = False) -> NDArray[Any]:
     """(H, W, channels) as stored, upright."""
     with reading(path, "image"):
         if path.suffix.lower() == ".npy":
             pixels = np.load(path)
+        elif path.suffix.lower() == ".exr":
+            pixels = _read_exr(path)
         else:
             deep = iio.immeta(path, plugin="pillow")["mode"].startswith(("I", "F"))
             mode = None if deep else "RGBA"
@@ -89,14 +91,38 @@ def _read(path: Path, holes: bool = False) -> NDArray[Any]:
     return np.asarray(pixels)
 
 
+def _read_exr(path: Path) -> Any:
+    import OpenEXR
+
+    with OpenEXR.File(str(path)) as file:
+        channels = {name: channel.pixels for name, channel in file.channels().items()}
+    if "RGBA" not in channels:
+        return channels.get("RGB", next(iter(channels.values())))
+    color, alpha = np.split(channels["RGBA"].astype(np.float32), [3], axis=2)
+    return np.concatenate(
+        [color / np.where(alpha > 0, alpha, 1), alpha], axis=2
+    )  # It is premultiplied.
+
+
+def write_exr(path: Path, pixels: Tensor) -> None:
+    """Save (H, W, 1, 3 or 4) floats as they are."""
+    import OpenEXR
+
+    array = np.ascontiguousarray(pixels.detach().float().cpu())
+    name = {1: "Y", 3: "RGB", 4: "RGBA"}[array.shape[2]]
+    header = {"compression": OpenEXR.ZIP_COMPRESSION, "type": OpenEXR.scanlineimage}
+    with OpenEXR.File(header, {name: array[..., 0] if name == "Y" else array}) as file:
+        file.write(str(path))
+
+
 def _split_alpha(pixels: NDArray[Any]) -> tuple[NDArray[Any], Tensor | None]:
     if pixels.shape[2] in (1, 3):
         return pixels, None
-    alpha = _unit(pixels[..., -1])
+    alpha = to_unit(pixels[..., -1])
     return pixels[..., :-1], alpha if (alpha < 1).any() else None
 
 
-def _unit(pixels: NDArray[Any]) -> Tensor:
+def to_unit(pixels: NDArray[Any]) -> Tensor:
     """Scale integers to 0 to 1 by their type."""
     top = 1 if pixels.dtype.kind in "fb" else 65535 if pixels.dtype.itemsize == 2 else 255
     return torch.from_numpy(pixels.astype(np.float32)) / top

@@ -1,6 +1,6 @@
 """Reads PLY, STL and glTF through trimesh."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..scene import Material, Mesh
+from .export import MATTE
 from .images import decode_color
 
 
@@ -60,7 +61,7 @@ def _piece(part: Any, transform: Any, gltf: bool, materials: dict[int, Material]
         materials[id(source)] = _material(source, gltf)
     material, colors = materials[id(source)], _colors(part.visual, gltf)
     if uvs is None:
-        material = Material(material.color)
+        material = replace(material, texture=None)
     if colors is not None and material.texture is None and gltf and source is not None:
         colors = colors * material.color
     vertices = _floats(part.vertices @ linear.T + transform[:3, 3])
@@ -92,10 +93,16 @@ def _material(source: Any, gltf: bool) -> Material:
     image = getattr(source, "baseColorTexture" if gltf else "image", None)
     factor = getattr(source, "baseColorFactor", None)
     tint = torch.ones(3) if factor is None else _floats(factor[:3]) / 255
+    finish = {}
+    if gltf and source is not None and source.metallicRoughnessTexture is None:
+        factors = {"roughness": source.roughnessFactor, "metalness": source.metallicFactor}
+        finish = {name: _floats(1 if value is None else value) for name, value in factors.items()}
+    if getattr(source, "name", "") and source.name.endswith(MATTE):
+        finish = {}
     # For a file that names no picture, trimesh makes up a tiny one that has no format.
     if image is not None and image.format is not None:
-        return Material(tint, decode_color(np.array(image.convert("RGB"))) * tint)
-    return Material(tint) if gltf and source is not None else Material()
+        return Material(tint, decode_color(np.array(image.convert("RGB"))) * tint, False, **finish)
+    return Material(tint, None, False, **finish) if gltf and source is not None else Material()
 
 
 def _colors(visual: Any, gltf: bool) -> Tensor | None:

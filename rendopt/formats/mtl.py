@@ -1,7 +1,7 @@
 """Reads the material libraries of OBJ files."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 import torch
@@ -19,27 +19,47 @@ _OPTION = re.compile(
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A material as its library gives it. Its texture is read only if a face uses it."""
+class Map:
+    """A texture statement."""
 
-    color: tuple[float, ...] = (0.5, 0.5, 0.5)
-    texture: str | None = None
+    name: str
     scale: tuple[float, ...] = (1.0, 1.0)
     offset: tuple[float, ...] = (0.0, 0.0)
     clamp: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A material as its library gives it, by lower-case keyword. Textures are not yet read."""
+
+    name: str = ""
+    numbers: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """Always three: one number stands for three alike."""
+    maps: dict[str, Map] = field(default_factory=dict)
     library: Path = Path()
+
+    def find(self, keyword: str) -> Path | None:
+        """The file of one of the maps, if there is one."""
+        if keyword not in self.maps:
+            return None
+        name = self.maps[keyword].name
+        if (path := find_beside(self.library, name)) is None:
+            warn(f"{self.library}: texture '{name}' not found; using the plain colour")
+        return path
 
     def material(self, textures: dict[Path, Tensor]) -> Material:
         """`textures` holds the images read so far, for materials to share."""
-        color = torch.tensor(self.color)
-        if self.texture is None:
-            return Material(color)
-        if (path := find_beside(self.library, self.texture)) is None:
-            warn(f"{self.library}: texture '{self.texture}' not found; using the plain colour")
-            return Material(color)
+        roughness, metalness = (
+            torch.tensor(self.numbers[k][0]) if k in self.numbers else None for k in ("pr", "pm")
+        )
+        plain = Material(
+            torch.tensor(self.numbers.get("kd", (0.5,) * 3)), None, False, roughness, metalness
+        )
+        if (path := self.find("map_kd")) is None:
+            return plain
         if path not in textures:
             textures[path] = read_color(path)[0]
-        return Material(color, textures[path], self.clamp)
+        return replace(plain, texture=textures[path], clamp=self.maps["map_kd"].clamp)
 
 
 def statements(path: Path) -> list[tuple[int, str, str]]:
@@ -74,32 +94,31 @@ def find_beside(file: Path, name: str) -> Path | None:
 
 
 def read_library(path: Path) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
-    name = None
+    entries, entry = {}, Entry()
     for number, keyword, rest in statements(path):
-        keyword = keyword.lower()
-        if keyword == "newmtl":
-            name = rest.strip()
-            entries[name] = Entry(library=path)
-        elif name is not None and keyword == "kd":
+        key = keyword.lower()
+        if key == "newmtl":
+            entry = entries[rest.strip()] = Entry(rest.strip(), library=path)
+        elif key in ("kd", "ks", "ke", "ns", "pr", "pm"):
             words = rest.partition("#")[0].split()
             if len(words) in (1, 3) and all(re.fullmatch(_NUMBER, word) for word in words):
-                entries[name] = replace(entries[name], color=tuple(map(float, words * 3))[:3])
+                entry.numbers[key] = tuple(map(float, words * 3))[:3]
             else:
-                warn(f"{path}:{number}: Kd needs three numbers; using grey")
-        elif name is not None and keyword == "map_kd" and rest.strip():
-            entries[name] = _with_map(entries[name], rest.strip())
+                warn(f"{path}:{number}: {keyword} needs one number or three; ignoring it")
+        elif key.startswith("map_") and rest.strip():
+            entry.maps[key] = _map(rest.strip())
     return entries
 
 
-def _with_map(entry: Entry, text: str) -> Entry:
-    while option := _OPTION.match(text):
+def _map(text: str) -> Map:
+    found = Map(text)
+    while option := _OPTION.match(found.name):
         numbers = tuple(map(float, (option["numbers"] or "").split()))
         if option["vector"] == "s":
-            entry = replace(entry, scale=(*numbers, 1.0)[:2])
+            found = replace(found, scale=(*numbers, 1.0)[:2])
         elif option["vector"] == "o":
-            entry = replace(entry, offset=(*numbers, 0.0)[:2])
+            found = replace(found, offset=(*numbers, 0.0)[:2])
         elif option["flag"] == "clamp":
-            entry = replace(entry, clamp=option["word"] == "on")
-        text = text[option.end() :]
-    return replace(entry, texture=text)
+            found = replace(found, clamp=option["word"] == "on")
+        found = replace(found, name=found.name[option.end() :])
+    return found

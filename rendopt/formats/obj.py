@@ -14,7 +14,7 @@ from ..errors import InputError, warn
 from ..geometry.topology import Floats, Indices
 from ..scene import Material, Mesh
 from .images import from_srgb
-from .mtl import Entry, find_beside, read_library, statements
+from .mtl import Entry, Map, find_beside, read_library, statements
 from .polygons import triangulate
 
 ABSENT = -1
@@ -40,7 +40,46 @@ class Numbers:
     """Whether each number begins a word."""
 
 
+@dataclass
+class Contents:
+    """An OBJ file's triangles. A corner without a UV or a normal has the index `ABSENT`."""
+
+    vertices: Floats
+    faces: Indices
+    colors: Tensor | None
+    uvs: Floats
+    uv_faces: Indices
+    normals: Floats
+    normal_faces: Indices
+    blocks: Indices
+    """For each face, which run of faces under one `usemtl` it is in."""
+    entries: list[Entry]
+    """The material of each run."""
+
+
 def read_obj(path: Path) -> Mesh:
+    found = read_contents(path)
+    used = {entry.name: entry for entry in found.entries}
+    numbers = {name: number for number, name in enumerate(used)}
+    face_materials = np.array([numbers[entry.name] for entry in found.entries])[found.blocks]
+    textures: dict[Path, Tensor] = {}
+    materials = [entry.material(textures) for entry in used.values()]
+    if (unmapped := (found.uv_faces == ABSENT).any(axis=1)).any():
+        _drop_textures(path, materials, face_materials, unmapped)
+    return Mesh(
+        torch.from_numpy(found.vertices),
+        torch.from_numpy(found.faces),
+        *_table(
+            *_apply_map_options(found.uvs, found.uv_faces, list(used.values()), face_materials)
+        ),
+        *_table(found.normals, found.normal_faces),
+        colors=found.colors,
+        materials=tuple(materials),
+        face_materials=torch.from_numpy(face_materials),
+    )
+
+
+def read_contents(path: Path) -> Contents:
     rows: dict[str, Rows] = defaultdict(Rows)
     for number, keyword, rest in statements(path):
         section = rows[keyword]
@@ -50,22 +89,13 @@ def read_obj(path: Path) -> Mesh:
         raise InputError("no vertices and faces found; is this an OBJ mesh?")
     vertices, colors = _vertices(path, rows["v"])
     corners, lines = _triangles(path, rows, vertices)
-    uvs, uv_faces = _optional(path, rows, "vt", corners[..., 1], lines)
-    normals, normal_faces = _optional(path, rows, "vn", corners[..., 2], lines)
-    entries, face_materials = _entries(path, rows, lines)
-    textures: dict[Path, Tensor] = {}
-    materials = [entry.material(textures) for entry in entries]
-    if (unmapped := (uv_faces == ABSENT).any(axis=1)).any():
-        _drop_textures(path, materials, face_materials, unmapped)
-    uvs, uv_faces = _apply_map_options(uvs, uv_faces, entries, face_materials)
-    return Mesh(
-        torch.from_numpy(vertices),
-        torch.from_numpy(corners[..., 0].copy()),
-        *_table(uvs, uv_faces),
-        *_table(normals, normal_faces),
-        colors=colors,
-        materials=tuple(materials),
-        face_materials=torch.from_numpy(face_materials),
+    return Contents(
+        vertices,
+        corners[..., 0].copy(),
+        colors,
+        *_optional(path, rows, "vt", corners[..., 1], lines),
+        *_optional(path, rows, "vn", corners[..., 2], lines),
+        *_blocks(path, rows, lines),
     )
 
 
@@ -176,8 +206,7 @@ def _table(rows: Floats, faces: Indices) -> tuple[Tensor | None, Tensor | None]:
     return torch.from_numpy(rows).float(), torch.from_numpy(faces)
 
 
-def _entries(path: Path, rows: dict[str, Rows], lines: Indices) -> tuple[list[Entry], Indices]:
-    """The materials that faces use, and each face's."""
+def _blocks(path: Path, rows: dict[str, Rows], lines: Indices) -> tuple[Indices, list[Entry]]:
     library: dict[str, Entry] = {}
     complete = True
     for line, text in zip(rows["mtllib"].lines, rows["mtllib"].texts, strict=True):
@@ -193,11 +222,10 @@ def _entries(path: Path, rows: dict[str, Rows], lines: Indices) -> tuple[list[En
     # Faces before any `usemtl` take the library's material, if it has only one.
     names = [next(iter(library)) if len(library) == 1 else "", *(t.strip() for t in uses.texts)]
     blocks, face_blocks = np.unique(np.searchsorted(uses.lines, lines), return_inverse=True)
-    used = {name: k for k, name in enumerate(dict.fromkeys(names[block] for block in blocks))}
+    used = [names[block] for block in blocks]
     if complete and library and (unknown := [n for n in used if n and n not in library]):
         warn(f"{path}: material '{unknown[0]}' is not in the library; using grey")
-    face_materials = np.array([used[names[block]] for block in blocks])[face_blocks]
-    return [library.get(name, Entry()) for name in used], face_materials
+    return face_blocks, [library.get(name, Entry(name)) for name in used]
 
 
 def _drop_textures(
@@ -220,9 +248,10 @@ def _apply_map_options(
 ) -> tuple[Floats, Indices]:
     """Give the faces of a scaled or shifted texture UVs of their own."""
     for index, entry in enumerate(entries):
-        if (entry.scale, entry.offset) != (Entry.scale, Entry.offset):
+        options = entry.maps.get("map_kd", Map(""))
+        if (options.scale, options.offset) != (Map.scale, Map.offset):
             own = (face_materials == index)[:, None] & (faces != ABSENT)
             rows, renumbered = np.unique(faces[own], return_inverse=True)
             faces[own] = len(uvs) + renumbered
-            uvs = np.concatenate([uvs, uvs[rows] * entry.scale + entry.offset])
+            uvs = np.concatenate([uvs, uvs[rows] * options.scale + options.offset])
     return uvs, faces

@@ -1,13 +1,16 @@
-"""Meshes that need no file."""
+"""Meshes that need no file. Each spans -1 to 1."""
 
 import numpy as np
 
 from .topology import Floats, Indices
 
 
-def sphere() -> tuple[Floats, Indices]:
-    """A sphere of radius 1 with 2,562 evenly spread vertices."""
-    from trimesh.creation import icosphere
+def shape(name: str) -> tuple[Floats, Indices]:
+    """A `plane` that faces +y, a `box`, or a `sphere` of 2,562 evenly spread vertices."""
+    if name == "plane":
+        corners = np.array([[-1.0, 0, 1], [1, 0, 1], [1, 0, -1], [-1, 0, -1]])
+        return corners, np.array([[0, 1, 2], [0, 2, 3]], np.int64)
+    from trimesh import creation
 
-    mesh = icosphere(subdivisions=4)
+    mesh = creation.box(extents=(2, 2, 2)) if name == "box" else creation.icosphere(subdivisions=4)
     return np.array(mesh.vertices), np.array(mesh.faces, np.int64)

@@ -1,13 +1,17 @@
 """Turns scenes into images."""
 
 from ..errors import InputError, suggestion
+from ..names import check_lights
 from ..scene import Scene
-from .protocol import Renderer, Rendering, Viewport
-from .raster import Rasteriser
+from .lighting import Gloss, illuminate
+from .protocol import Renderer, Rendering
+from .raster import Fragments, Rasteriser
+from .redner import Redner
+from .viewport import Viewport
 
-__all__ = ["Renderer", "Rendering", "render"]
+__all__ = ["Fragments", "Gloss", "Rendering", "illuminate", "rasterize", "render", "renderer_of"]
 
-RENDERERS: dict[str, type[Renderer]] = {"raster": Rasteriser}
+RENDERERS: dict[str, type[Renderer]] = {"raster": Rasteriser, "redner": Redner}
 
 
 def render(
@@ -24,10 +28,28 @@ def render(
         width: Resample the same field of view to this many columns.
         height: And to this many rows. Given only one, the other keeps the aspect ratio.
     """
+    check_lights(scene.settings.shading, {name: light.type for name, light in scene.lights.items()})
+    return renderer_of(scene).render(scene, Viewport.of(scene, views, width, height))
+
+
+def rasterize(
+    scene: Scene,
+    *,
+    views: list[int] | None = None,
+    width: int | None = None,
+    height: int | None = None,
+) -> Fragments:
+    """Find the surface at every sample, to shade it in torch. The arguments are `render`'s."""
+    rasteriser: Rasteriser = scene.cache.setdefault("raster", Rasteriser())
+    return rasteriser.fragments(scene, Viewport.of(scene, views, width, height))
+
+
+def renderer_of(scene: Scene) -> Renderer:
+    """The scene's renderer, started if need be."""
     name = scene.settings.renderer
     if name not in RENDERERS:
         raise InputError(f"unknown renderer '{name}'; {suggestion(name, RENDERERS)}")
     if name not in scene.cache:
         scene.cache[name] = RENDERERS[name]()
     renderer: Renderer = scene.cache[name]
-    return renderer.render(scene, Viewport.of(scene, views, width, height))
+    return renderer

@@ -1,52 +1,15 @@
 """What every renderer takes and gives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ..errors import InputError
 from ..scene import Scene
-
-
-@dataclass(frozen=True)
-class Viewport:
-    """The cameras to render through."""
-
-    projections: Tensor
-    """float64 (views, 3, 4): from the world to homogeneous pixels."""
-    width: int
-    height: int
-
-    @classmethod
-    def of(
-        cls, scene: Scene, views: list[int] | None, width: int | None, height: int | None
-    ) -> Self:
-        if width is None:
-            width = (
-                scene.width
-                if height is None
-                else max(1, round(height * scene.width / scene.height))
-            )
-        if height is None:
-            height = max(1, round(width * scene.height / scene.width))
-        if min(width, height) < 1:
-            raise InputError(f"width and height must be at least 1, not {width} and {height}")
-        projections = scene.projections()
-        if views is not None:
-            count = len(projections)
-            if not views or not all(-count <= view < count for view in views):
-                raise InputError(f"views must be a list of numbers below {count}, not {views}")
-            projections = projections[views]
-        if (width, height) != (scene.width, scene.height):
-            x, y = width / scene.width, height / scene.height
-            resample = [[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]
-            projections = projections.new_tensor(resample) @ projections
-        return cls(projections, width, height)
+from .viewport import Viewport
 
 
 class Rendering:

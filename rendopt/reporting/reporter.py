@@ -1,5 +1,6 @@
 """Writes a run's pictures and curves as it goes, on a thread of its own."""
 
+import contextlib
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +10,7 @@ from typing import Any, Self
 import torch
 from PIL import Image
 
+from ..errors import FitError
 from ..fitting.loop import Outcome, Step
 from ..fitting.losses import Targets
 from ..renderers import render
@@ -61,8 +63,10 @@ class Reporter:
     def finish(self, outcome: Outcome) -> None:
         """Add the best state, which the scene now holds, and make the animation and the plot."""
         caption = f"best of {outcome.steps} steps    loss {outcome.final_loss:.2e}"
-        self._frame("final.png", caption)
-        self._later(_animate, self._frames, self._folder / "progress.gif")
+        with contextlib.suppress(FitError):  # The renderer may be what ended the fit.
+            self._frame("final.png", caption)
+        if self._frames:
+            self._later(_animate, self._frames, self._folder / "progress.gif")
         if self._next_frame:
             self._later(curves.plot, self._folder / "metrics.csv", self._folder / "loss.png")
 

@@ -1,7 +1,10 @@
-"""Meshes, cameras and scenes as tensors. The conventions are in docs/conventions.md."""
+"""Meshes, cameras, lights and scenes as tensors. The conventions are in docs/conventions.md."""
 
 from .camera import Camera
+from .light import Light
 from .mesh import Material, Mesh
-from .scene import RenderSettings, Scene, SceneObject
+from .placed import SceneObject
+from .scene import Scene
+from .settings import RenderSettings
 
-__all__ = ["Camera", "Material", "Mesh", "RenderSettings", "Scene", "SceneObject"]
+__all__ = ["Camera", "Light", "Material", "Mesh", "RenderSettings", "Scene", "SceneObject"]

@@ -1,4 +1,4 @@
-"""Pinhole cameras in OpenCV's convention, and rings of them round a scene."""
+"""Cameras in OpenCV's convention, and rings of them round a scene."""
 
 import math
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ class Camera:
     t: Tensor
     width: int
     height: int
+    orthographic: bool = False
+    """If so, K takes ``(x_cam, y_cam, 1)`` to pixels, and fx and fy are pixels for each unit."""
 
     def __post_init__(self) -> None:
         for name, shape in (("K", (3, 3)), ("R", (3, 3)), ("t", (3,))):
@@ -39,8 +41,12 @@ class Camera:
         fov: float = 45,
         width: int = 512,
         height: int = 512,
+        extent: float | None = None,
     ) -> Self:
-        """A right-handed camera. `fov` is the horizontal angle, in degrees."""
+        """A right-handed camera. `fov` is the horizontal angle, in degrees.
+
+        With an `extent`, the width of the view in scene units, the camera is orthographic.
+        """
         eye, goal, upward = (torch.tensor(v, dtype=torch.float64) for v in (position, look_at, up))
         forward = (goal - eye) / (goal - eye).norm()
         right = torch.linalg.cross(forward, upward / upward.norm())
@@ -48,13 +54,21 @@ class Camera:
             raise InputError("look_at must differ from position, and not lie straight along up")
         right /= right.norm()
         rotation = torch.stack([right, torch.linalg.cross(forward, right), forward])
-        focal = width / 2 / math.tan(math.radians(fov) / 2)
+        focal = width / (extent or 2 * math.tan(math.radians(fov) / 2))
         matrix = [[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]]
-        return cls(eye.new_tensor(matrix), rotation, -rotation @ eye, width, height)
+        return cls(
+            eye.new_tensor(matrix), rotation, -rotation @ eye, width, height, extent is not None
+        )
 
 
 def orbit(
-    points: Tensor, count: int, width: int, height: int, fov: float, elevations: Sequence[float]
+    points: Tensor,
+    count: int,
+    width: int,
+    height: int,
+    fov: float,
+    elevations: Sequence[float],
+    orthographic: bool = False,
 ) -> list[Camera]:
     """Cameras evenly round the y axis, from -z on, that each frame the (n, 3) `points`.
 
@@ -65,6 +79,7 @@ def orbit(
     radius = float((points - centre).norm(dim=1).max()) or 1.0
     narrower = math.atan(math.tan(math.radians(fov) / 2) * min(1, height / width))
     distance = 1.05 * radius / math.sin(narrower)
+    extent = 2.1 * radius * max(1, width / height) if orthographic else None
     cameras = []
     for index in range(count):
         around, above = math.tau * index / count, math.radians(elevations[index % len(elevations)])
@@ -73,5 +88,7 @@ def orbit(
             [level * math.sin(around), math.sin(above), -level * math.cos(around)]
         )
         position = (centre + distance * way).tolist()
-        cameras.append(Camera.looking(position, centre.tolist(), (0, 1, 0), fov, width, height))
+        cameras.append(
+            Camera.looking(position, centre.tolist(), (0, 1, 0), fov, width, height, extent)
+        )
     return cameras

@@ -1,6 +1,7 @@
 """Triangle meshes and their materials."""
 
-from dataclasses import dataclass, field, fields, replace
+import operator
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -14,11 +15,21 @@ Record = TypeVar("Record")
 
 
 def moved(record: Record, device: torch.device) -> Record:
-    """A dataclass with its tensors on `device`."""
-    untyped: Any = record
-    values = {f.name: getattr(record, f.name) for f in fields(untyped)}
-    tensors = {name: v.to(device) for name, v in values.items() if isinstance(v, Tensor)}
-    result: Record = replace(untyped, **tensors)
+    """A dataclass with all the tensors in it on `device`. It is copied only if one has to move."""
+
+    def move(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.to(device)
+        if isinstance(value, tuple):
+            items = tuple(map(move, value))
+            return value if all(map(operator.is_, items, value)) else items
+        if not is_dataclass(value) or isinstance(value, type):
+            return value
+        own = {f.name: getattr(value, f.name) for f in fields(value)}
+        changes = {name: new for name, old in own.items() if (new := move(old)) is not old}
+        return replace(value, **changes) if changes else value
+
+    result: Record = move(record)
     return result
 
 
@@ -30,6 +41,21 @@ class Material:
     """(height, width, 3), linear, row 0 on top."""
     clamp: bool = False
     """Whether the texture ends at its edges, instead of repeating."""
+    roughness: Tensor | None = None
+    metalness: Tensor | None = None
+    """Scalars, as in glTF. With neither the surface is matte, and has no highlight at all."""
+
+    @property
+    def glossy(self) -> bool:
+        return self.roughness is not None or self.metalness is not None
+
+    @property
+    def finish(self) -> Tensor:
+        """Roughness, metalness and `glossy`, with 0.5 and 0 for those that are not given."""
+        given = (self.roughness, 0.5), (self.metalness, 0.0), (None, float(self.glossy))
+        return torch.stack(
+            [self.color.new_tensor(plain) if own is None else own for own, plain in given]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +93,6 @@ class Mesh:
         if self.uvs is None and any(m.texture is not None for m in self.materials):
             raise InputError("the mesh has no UV coordinates, so it cannot take a texture")
 
-    def to(self, device: torch.device) -> Self:
-        materials = tuple(moved(material, device) for material in self.materials)
-        return replace(moved(self, device), materials=materials)
-
     def painted(self, material: Material, colors: Tensor | None = None) -> Self:
         """The same shape with one material, in place of its own materials and vertex colours."""
         return replace(self, colors=colors, materials=(material,), face_materials=None)
@@ -88,10 +110,15 @@ class Mesh:
         return ShadingNormals(self.vertices.detach(), self.faces, given)
 
     @cached_property
+    def used_vertices(self) -> Tensor:
+        """Those that a face names."""
+        used = torch.zeros_like(self.vertices[:, 0], dtype=torch.bool)
+        return self.vertices.detach()[used.index_fill_(0, self.faces.ravel(), True)]
+
+    @cached_property
     def bounds(self) -> Tensor:
         """(2, 3): the lowest and highest corner of the box round the faces."""
-        used = self.vertices.detach()[self.faces.unique()]
-        return torch.stack([used.amin(0), used.amax(0)])
+        return torch.stack([self.used_vertices.amin(0), self.used_vertices.amax(0)])
 
 
 def _check_table(

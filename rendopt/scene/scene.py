@@ -1,10 +1,10 @@
-"""A scene: objects and cameras as they were written, and the tensors bound to their parameters."""
+"""A scene: objects, cameras and lights as written, and the tensors bound to their parameters."""
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -13,90 +13,74 @@ from .. import names
 from ..errors import InputError
 from ..geometry.smoothing import Smoother
 from ..names import CAMERAS
-from . import rotations
+from . import rotations, written
 from .camera import Camera
-from .mesh import Material, Mesh, moved
+from .light import Light
+from .mesh import Material, moved
+from .placed import SceneObject
+from .settings import RenderSettings
 from .smooth_steps import DEFAULT_REACH, smooth_steps
-
-NEW_TEXTURE_SIZE = 512
-
-
-@dataclass(frozen=True)
-class RenderSettings:
-    renderer: str = "raster"
-    shading: Literal["albedo", "normals"] = "albedo"
-    samples: int = 4
-
-
-@dataclass(frozen=True, eq=False)
-class SceneObject:
-    """A mesh, placed at ``rotation · scale · v + translation``."""
-
-    mesh: Mesh
-    translation: Tensor = field(default_factory=lambda: torch.zeros(3))
-    rotation: Tensor = field(default_factory=lambda: torch.eye(3))
-    scale: Tensor = field(default_factory=lambda: torch.ones(()))
-
-    @cached_property
-    def points(self) -> Tensor:
-        """The vertices that faces use, in the world."""
-        used = self.mesh.vertices.detach()[self.mesh.faces.unique()]
-        return (used * self.scale) @ self.rotation.T + self.translation
-
-    @cached_property
-    def size(self) -> float:
-        """The diagonal of the mesh's box, in world units."""
-        low, high = self.mesh.bounds
-        return float(((high - low) * self.scale).double().norm()) or 1.0
 
 
 class Scene:
-    """Objects and cameras whose parameters are read and bound by dotted name.
+    """Objects, cameras and lights whose parameters are read and bound by dotted name.
 
     ``scene["can.translation"]`` is the current value. Assigning binds any tensor, computed or not,
     and `leaf` makes and binds one to optimise. Each render reads the bound tensors afresh.
+
+    Args:
+        cache: Where renderers keep what they derive from faces, UVs and textures. Scenes that are
+            built anew from the same tensors at every step can share one, and save that work.
     """
 
     def __init__(
         self,
         objects: Mapping[str, SceneObject],
         cameras: Sequence[Camera],
-        settings: RenderSettings = RenderSettings(),
+        settings: RenderSettings | None = None,
         device: torch.device | str = "cpu",
+        *,
+        lights: Mapping[str, Light] | None = None,
+        cache: dict[str, Any] | None = None,
     ) -> None:
         if not objects or not cameras:
             raise InputError("a scene needs at least one object and one camera")
         if len(sizes := {f"{c.width}x{c.height}" for c in cameras}) > 1:
             raise InputError(f"all views must have one size, not {' and '.join(sorted(sizes))}")
+        if len({camera.orthographic for camera in cameras}) > 1:
+            raise InputError("all cameras must be perspective, or all orthographic")
         self.device = torch.empty(0, device=device).device
-        self.objects = {
-            name: moved(
-                SceneObject(o.mesh.to(self.device), o.translation, o.rotation, o.scale), self.device
-            )
-            for name, o in objects.items()
-        }
-        """As they were written: no binding changes them."""
+        self.objects = {name: moved(placed, self.device) for name, placed in objects.items()}
+        """As they were written: no binding changes them, nor `cameras` and `lights`."""
         self.cameras = tuple(cameras)
+        self.lights = {name: moved(light, self.device) for name, light in (lights or {}).items()}
+        self.owners = names.owners(objects, {name: lit.type for name, lit in self.lights.items()})
         self.width, self.height = cameras[0].width, cameras[0].height
-        self.settings = settings
+        self.settings = settings or RenderSettings()
+        self.cache = {} if cache is None else cache
         self.leaves: dict[str, Tensor] = {}
-        self.source: Any = None
-        """The experiment that this scene was loaded from, if any."""
-        self.cache: dict[str, Any] = {}
-        """Where renderers keep what they derive from the scene, so that it is freed with it."""
         self.bound: dict[str, Tensor] = {}
         """For a rotation or pose with a leaf, the value from which that leaf measures."""
-        self._intrinsics = torch.stack([c.K.double() for c in cameras]).to(self.device)
+        self.source: Any = None
+        """The experiment that this scene was loaded from, if any."""
+        self.written_intrinsics = torch.stack([c.K.double() for c in cameras]).to(self.device)
         poses = [rotations.affine(c.R.double(), c.t.double()) for c in cameras]
-        self._camera_poses = torch.stack(poses).to(self.device)
-        points = torch.cat([o.points for o in self.objects.values()]).double()
-        self.centre = (points.amin(0) + points.amax(0)) / 2
-        self.size = float((points.amax(0) - points.amin(0)).norm()) or 1.0
-        """The diagonal of the box round the objects as written."""
+        self.written_poses = torch.stack(poses).to(self.device)
 
     def __repr__(self) -> str:
         views = f"{len(self.cameras)} x {self.width}x{self.height}"
         return f"Scene(objects={list(self.objects)}, views={views}, leaves={list(self.leaves)})"
+
+    @cached_property
+    def bounds(self) -> Tensor:
+        """float64 (2, 3): the box round the objects as written."""
+        points = torch.cat([placed.points.detach() for placed in self.objects.values()])
+        return torch.stack([points.amin(0), points.amax(0)]).double()
+
+    @cached_property
+    def size(self) -> float:
+        """The diagonal of `bounds`."""
+        return float(self.bounds.diff(dim=0).norm()) or 1.0
 
     def copy(self) -> Self:
         """A scene that shares these tensors, and whose bindings change on their own."""
@@ -108,14 +92,14 @@ class Scene:
         """A copy whose geometry stays as it is now, whatever an optimiser does to the leaves."""
         twin = self.copy()
         for tensors in (twin.bound, twin.leaves):
-            shaping = [name for name in tensors if name.rpartition(".")[2] not in names.LOOKS]
+            shaping = [name for name in tensors if name.rpartition(".")[2] in names.SHAPING]
             tensors.update({name: tensors[name].clone() for name in shaping})
         return twin
 
     # Reading
 
     def __getitem__(self, name: str) -> Tensor:
-        owner, kind = names.split(name, self.objects)
+        owner, kind = names.split(name, self.owners)
         if owner == CAMERAS and kind == "pose":
             return self._camera_from_world()
         if kind in ("rotation", "translation", "pose"):
@@ -123,7 +107,7 @@ class Scene:
             if kind == "pose":
                 return rotations.affine(rotation, translation)
             return rotation if kind == "rotation" else translation
-        return self._read(name) if name in self.bound else self._written(owner, kind)
+        return self._read(name) if name in self.bound else written.value_of(self, owner, kind)
 
     def vertices(self, name: str) -> Tensor:
         """An object's (V, 3) positions in the world."""
@@ -144,33 +128,41 @@ class Scene:
         return rotations.affine(rotation * self[f"{name}.scale"], translation)
 
     def look(self, name: str) -> tuple[tuple[Material, ...], Tensor | None]:
-        """An object's materials and vertex colours. A bound look has one material for all faces."""
+        """An object's materials and vertex colours. What is bound applies to all its materials."""
         mesh = self.objects[name].mesh
-        if f"{name}.color" in self.bound:
-            return (Material(self[f"{name}.color"]),), None
-        if f"{name}.vertex_colors" in self.bound:
-            return (Material(),), self[f"{name}.vertex_colors"]
-        if f"{name}.texture" in self.bound:
-            clamp = any(material.clamp for material in mesh.materials)
-            return (Material(texture=self[f"{name}.texture"], clamp=clamp),), None
-        return mesh.materials, mesh.colors
+        kinds = (*names.LOOKS, *names.FINISHES)
+        changes: dict[str, Any] = {
+            k: self[f"{name}.{k}"] for k in kinds if f"{name}.{k}" in self.bound
+        }
+        colors = mesh.colors
+        if changes.keys() & names.LOOKS:
+            colors = changes.pop("vertex_colors", None)
+            changes.setdefault("texture", None)
+        return tuple(replace(m, **changes) if changes else m for m in mesh.materials), colors
 
-    def projections(self) -> Tensor:
-        """float64 (views, 3, 4): from the world to homogeneous pixels."""
-        intrinsics = self._intrinsics.clone()
+    def lighting(self) -> list[Light]:
+        """The lights, with their current values."""
+        return [
+            replace(light, **{kind: self[f"{name}.{kind}"] for kind in self.owners[name]})  # type: ignore[arg-type]
+            for name, light in self.lights.items()
+        ]
+
+    def intrinsics(self) -> Tensor:
+        """float64 (views, 3, 3): each camera's K."""
+        intrinsics = self.written_intrinsics.clone()
         if "cameras.focal" in self.bound:
-            zoom = self["cameras.focal"] / self._intrinsics[:, 0, 0]
-            intrinsics[:, :2, :2] = self._intrinsics[:, :2, :2] * zoom[:, None, None]
+            zoom = self["cameras.focal"] / self.written_intrinsics[:, 0, 0]
+            intrinsics[:, :2, :2] = self.written_intrinsics[:, :2, :2] * zoom[:, None, None]
         if "cameras.principal_point" in self.bound:
             intrinsics[:, :2, 2] = self["cameras.principal_point"]
-        return intrinsics @ self._camera_from_world()[:, :3]
+        return intrinsics
 
     # Binding
 
     def __setitem__(self, name: str, value: Any) -> None:
-        owner, kind = names.split(name, self.objects)
-        tensor = self._tensor(name, value)
-        shape, actual = self._shape(owner, kind, tensor), tuple(tensor.shape)
+        owner, kind = names.split(name, self.owners)
+        tensor = _tensor(name, value)
+        shape, actual = written.shape(self, owner, kind, tensor), tuple(tensor.shape)
         exact = kind in ("rotation", "pose")
         if not _broadcasts(actual, shape) or (exact and actual[-2:] != shape[-2:]):
             raise InputError(f"{name} must have shape {shape}, not {actual}")
@@ -202,10 +194,10 @@ class Scene:
             smoothing: For `vertex_translation`, how far each of Adam's steps spreads over the
                 surface, as a fraction of the mesh's diagonal. With 0, vertices move on their own.
         """
-        owner, kind = names.split(name, self.objects)
+        owner, kind = names.split(name, self.owners)
         if rival := next((other for other in names.rivals(name) if other in self.leaves), None):
             raise InputError(f"{name} and {rival} set the same thing: fit one of them")
-        start = self._tensor(name, self[name] if init is None else init).detach()
+        start = _tensor(name, self[name] if init is None else init).detach()
         if not start.isfinite().all():
             raise InputError(f"{name} cannot start at NaN or infinity")
         self[name] = start.clone()
@@ -214,7 +206,7 @@ class Scene:
             template = torch.empty(*batch, 3 if kind == "rotation" else 6, device=self.device)
             leaf = torch.full_like(template, 0.0, requires_grad=True)
         else:
-            template = torch.empty(self._shape(owner, kind, start), device=self.device)
+            template = torch.empty(written.shape(self, owner, kind, start), device=self.device)
             leaf = torch.full_like(template, float(start.flatten()[0]), requires_grad=True)
             leaf.detach().copy_(start)
             self.bound[name] = leaf
@@ -226,64 +218,14 @@ class Scene:
 
     # Internals
 
-    def _tensor(self, name: str, value: Any) -> Tensor:
-        try:
-            return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"{name} must be a number or a regular array of numbers") from error
-
     def _read(self, name: str) -> Tensor:
         """A bound tensor as the renderer needs it. Converting here keeps a user's leaf a leaf."""
         owner, _, kind = name.rpartition(".")
         tensor = self.bound[name].to(
             self.device, torch.float64 if owner == CAMERAS else torch.float32
         )
-        shape = self._shape(owner, kind, tensor)
+        shape = written.shape(self, owner, kind, tensor)
         return tensor if tensor.shape == shape else tensor.expand(shape)
-
-    def _shape(self, owner: str, kind: str, value: Tensor) -> tuple[int, ...]:
-        """The full shape of a parameter. Some have a choice, which `value` settles."""
-        if owner == CAMERAS:
-            each = {"pose": (4, 4), "focal": (), "principal_point": (2,)}
-            return (len(self.cameras), *each[kind])
-        if kind in ("vertex_translation", "vertex_colors"):
-            return tuple(self.objects[owner].mesh.vertices.shape)
-        if kind == "texture":
-            sized = value if value.ndim == 3 and value.numel() else self._written(owner, kind)
-            return (*sized.shape[:2], 3)
-        if kind == "scale" and value.ndim == 0:
-            return tuple(self.objects[owner].scale.shape)
-        if kind == "rotation" and value.ndim == 2:
-            return (3, 3)
-        return (4, 4) if kind == "pose" else (3,)
-
-    def _written(self, owner: str, kind: str) -> Tensor:
-        if owner == CAMERAS:
-            return self._intrinsics[:, 0, 0] if kind == "focal" else self._intrinsics[:, :2, 2]
-        mesh = self.objects[owner].mesh
-        if kind == "scale":
-            return self.objects[owner].scale
-        if kind == "vertex_translation":
-            return torch.zeros_like(mesh.vertices)
-        textures = [m.texture for m in mesh.materials if m.texture is not None]
-        if kind == "texture" and textures:
-            return textures[0]
-        if kind == "vertex_colors" and mesh.colors is not None:
-            return mesh.colors
-        look = (
-            textures[0]
-            if textures
-            else mesh.materials[0].color
-            if mesh.colors is None
-            else mesh.colors
-        )
-        mean = look.reshape(-1, 3).mean(0)
-        size = {
-            "color": (),
-            "vertex_colors": (len(mesh.vertices),),
-            "texture": (NEW_TEXTURE_SIZE,) * 2,
-        }
-        return mean.expand(*size[kind], 3)
 
     def _deformed(self, name: str) -> Tensor | None:
         if (key := f"{name}.vertex_translation") not in self.bound:
@@ -292,8 +234,8 @@ class Scene:
 
     def _placement(self, name: str) -> tuple[Tensor, Tensor]:
         """An object's rotation and translation."""
-        written = self.objects[name]
-        rotation, translation = written.rotation, written.translation
+        placed = self.objects[name]
+        rotation, translation = placed.rotation, placed.translation
         pose_key, rotation_key, translation_key = (
             f"{name}.{kind}" for kind in ("pose", "rotation", "translation")
         )
@@ -307,24 +249,32 @@ class Scene:
         change = self.leaves.get(pose_key, self.leaves.get(rotation_key))
         if change is None:
             return rotation, translation
+        change = change.to(rotation)
         # Turning about the object's centre makes rotation and translation independent. It moves the
         # origin, so it is right only when the translation is being fitted too.
         free = pose_key in self.leaves or translation_key in self.leaves
-        pivot = written.mesh.bounds.mean(0) * self[f"{name}.scale"].detach() * free
+        pivot = placed.mesh.bounds.mean(0) * self[f"{name}.scale"].detach() * free
         rotation, translation = rotations.turned(rotation, translation, change[:3], pivot)
         if pose_key in self.leaves:
-            translation = translation + change[3:] * (written.size / 2)
+            translation = translation + change[3:] * (placed.size / 2)
         return rotation, translation
 
     def _camera_from_world(self) -> Tensor:
-        poses = self._read("cameras.pose") if "cameras.pose" in self.bound else self._camera_poses
+        poses = self._read("cameras.pose") if "cameras.pose" in self.bound else self.written_poses
         if (change := self.leaves.get("cameras.pose")) is None:
             return poses
         change = change.double()
         rotation, translation = rotations.turned(
-            poses[:, :3, :3], poses[:, :3, 3], change[:, :3], self.centre
+            poses[:, :3, :3], poses[:, :3, 3], change[:, :3], self.bounds.mean(0)
         )
         return rotations.affine(rotation, translation + change[:, 3:] * (self.size / 2))
+
+
+def _tensor(name: str, value: Any) -> Tensor:
+    try:
+        return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be a number or a regular array of numbers") from error
 
 
 def _broadcasts(actual: tuple[int, ...], shape: tuple[int, ...]) -> bool:

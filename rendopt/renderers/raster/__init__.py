@@ -2,10 +2,15 @@
 
 from ...errors import InputError
 from ...scene import Scene
-from ..protocol import Rendering, Viewport
-from .kernels.shading import DEPTH, NORMAL, NORMAL_AS_COLOR
-from .packing import Packer, joined
-from .passes import find_visible, shade
+from ..protocol import Rendering
+from ..viewport import Viewport
+from .fragments import Fragments
+from .kernels.shading import NORMAL, NORMAL_AS_COLOR
+from .packing import Packer, attribute, joined
+from .passes import shade
+from .visible import Visibility, find_visible
+
+__all__ = ["Fragments", "Rasteriser"]
 
 
 class Rasteriser:
@@ -13,23 +18,29 @@ class Rasteriser:
         self._packer = Packer()
 
     def render(self, scene: Scene, viewport: Viewport) -> Rendering:
-        packer, settings = self._packer, scene.settings
-        if settings.samples not in (1, 4, 16):
-            raise InputError(f"samples must be 1, 4 or 16, not {settings.samples}")
-        vertices = joined([scene.vertices(name) for name in scene.objects])
-        size = viewport.width, viewport.height
-        seen = find_visible(
-            vertices, viewport.projections, packer.topology(scene), *size, settings.samples
-        )
-        if settings.shading == "normals":
-            color, mask = shade(seen, packer.normals(scene, NORMAL_AS_COLOR))
-        else:
+        packer, shading, seen = self._packer, scene.settings.shading, self._visible(scene, viewport)
+        if shading == "albedo":
             color, mask = shade(seen, packer.albedo(scene))
+        elif shading == "normals":
+            color, mask = shade(seen, packer.normals(scene, NORMAL_AS_COLOR))
+        elif shading == "lit":
+            fragments = Fragments(scene, viewport, seen, packer)
+            color, mask = fragments.resolve(fragments.lit())
+        else:
+            raise InputError(f"`shading: {shading}` needs `renderer: redner`")
         shape = scene.shape_now()
-
         return Rendering(
             color,
             mask,
-            lambda: shade(seen, packer.bare(scene.device, DEPTH))[0][..., 0],
+            lambda: viewport.depth(*shade(seen, attribute(seen.vertices, seen.frame.faces))),
             lambda: shade(seen, packer.normals(shape, NORMAL))[0],
         )
+
+    def fragments(self, scene: Scene, viewport: Viewport) -> Fragments:
+        return Fragments(scene.copy(), viewport, self._visible(scene, viewport), self._packer)
+
+    def _visible(self, scene: Scene, viewport: Viewport) -> Visibility:
+        if (samples := scene.settings.samples) not in (1, 4, 16):
+            raise InputError(f"the rasteriser takes 1, 4 or 16 samples, not {samples}")
+        vertices = joined([scene.vertices(name) for name in scene.objects])
+        return find_visible(vertices, self._packer.topology(scene), viewport, samples)

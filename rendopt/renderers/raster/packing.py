@@ -5,72 +5,64 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
 
 from ...geometry.topology import face_parts
 from ...scene import Material, Mesh, Scene
-from .kernels.shading import ALBEDO, Surface
-from .passes import Topology
+from . import pyramids
+from .kernels.shading import ALBEDO, ATTRIBUTE, Surface
+from .visible import Topology
 
 Value = TypeVar("Value")
 
 
 class Packer:
     def __init__(self) -> None:
-        self._kept: dict[str, tuple[Hashable, Any]] = {}
+        self._kept: dict[str, tuple[Hashable, Any, Any]] = {}
 
     def topology(self, scene: Scene) -> Topology:
         meshes = _meshes(scene)
+        vertex_counts, material_counts = (
+            [len(m.vertices) for m in meshes],
+            [len(m.materials) for m in meshes],
+        )
 
         def build() -> Topology:
-            parts = [
-                torch.from_numpy(
-                    face_parts(m.vertices.detach().cpu().numpy(), m.faces.cpu().numpy())
-                )
-                for m in meshes
-            ]
-            material_counts = [len(m.materials) for m in meshes]
+            arrays = ((m.vertices.detach().cpu().numpy(), m.faces.cpu().numpy()) for m in meshes)
+            parts = [torch.from_numpy(face_parts(*pair)) for pair in arrays]
             return Topology(
-                faces=_stacked([m.faces for m in meshes], [len(m.vertices) for m in meshes]),
+                faces=_stacked([m.faces for m in meshes], vertex_counts),
                 materials=_stacked([m.material_indices for m in meshes], material_counts),
                 parts=_stacked(parts, [int(p.max()) + 1 for p in parts]).to(scene.device),
                 material_count=sum(material_counts),
             )
 
-        return self._keep("topology", tuple(meshes), build)
-
-    def bare(self, device: torch.device, mode: int) -> Surface:
-        """A surface with empty tables."""
-        floats, faces, table = (
-            torch.empty(0, dtype=dtype, device=device)
-            for dtype in (torch.float32, torch.int32, torch.int64)
-        )
-        return Surface(mode, floats, faces, floats, faces, table, table, floats)
+        sources = [tensor for m in meshes for tensor in (m.faces, m.face_materials)]
+        return self._keep("topology", sources, (*vertex_counts, *material_counts), build)
 
     def normals(self, scene: Scene, mode: int) -> Surface:
-        meshes, values = _meshes(scene), [scene.normals(name) for name in scene.objects]
-        faces = self._keep(
-            "normal_faces",
-            tuple(meshes),
-            lambda: _stacked([m.shading_normals.faces for m in meshes], [len(v) for v in values]),
-        )
-        return self.bare(scene.device, mode)._replace(values=joined(values), value_faces=faces)
+        values = [scene.normals(name) for name in scene.objects]
+        own = [mesh.shading_normals.faces for mesh in _meshes(scene)]
+        faces = self._keep("normals", own, (), lambda: _stacked(own, [len(v) for v in values]))
+        return attribute(joined(values), faces)._replace(mode=mode)
+
+    def finishes(self, scene: Scene) -> Tensor | None:
+        """(materials, 3): roughness, metalness and whether each is glossy. None if all are matte."""
+        materials = [material for name in scene.objects for material in scene.look(name)[0]]
+        if not any(material.glossy for material in materials):
+            return None
+        return torch.stack([material.finish for material in materials])
 
     def albedo(self, scene: Scene) -> Surface:
-        meshes = _meshes(scene)
-        looks = [_look(scene, name) for name in scene.objects]
+        meshes, looks = _meshes(scene), [scene.look(name) for name in scene.objects]
         materials = [material for own, _ in looks for material in own]
         textures = list(dict.fromkeys(m.texture for m in materials if m.texture is not None))
         values = [
-            torch.stack([m.color.to(scene.device) for m in own]) if colors is None else colors
+            torch.stack([m.color for m in own]) if colors is None else colors
             for own, colors in looks
         ]
         numbers = {texture: number for number, texture in enumerate(textures)}
-        layout = (
-            tuple(meshes),
-            tuple(colors is None for _, colors in looks),
-            tuple((None if m.texture is None else numbers[m.texture], m.clamp) for m in materials),
-            tuple(texture.shape for texture in textures),
+        uses = tuple(
+            (None if m.texture is None else numbers[m.texture], m.clamp) for m in materials
         )
 
         def tables() -> Surface:
@@ -79,35 +71,65 @@ class Packer:
                 torch.zeros_like(m.faces) if m.uv_faces is None else m.uv_faces for m in meshes
             ]
             value_faces = [_value_faces(m, *look) for m, look in zip(meshes, looks, strict=True)]
-            pyramids, levels = _pyramid_tables(materials, textures)
-            return self.bare(scene.device, ALBEDO)._replace(
+            levels = pyramids.layout(textures)
+            firsts = [sum(map(len, levels[:k])) for k in range(len(levels))]
+            rows = [
+                (0, 0, 0) if k is None else (firsts[k], len(levels[k]), clamp) for k, clamp in uses
+            ]
+            options: dict[str, Any] = {"dtype": torch.int64, "device": scene.device}
+            return bare(scene.device, ALBEDO)._replace(
                 value_faces=_stacked(value_faces, [len(v) for v in values]),
                 uvs=joined(uvs),
                 uv_faces=_stacked(uv_faces, [len(uv) for uv in uvs]),
-                pyramids=torch.tensor(pyramids, dtype=torch.int64, device=scene.device),
-                levels=torch.tensor(levels, dtype=torch.int64, device=scene.device),
+                pyramids=torch.tensor(rows, **options),
+                levels=torch.tensor([level for own in levels for level in own], **options),
             )
 
-        surface = self._keep("albedo", layout, tables)._replace(values=joined(values))
-        return surface._replace(texels=self._texels(textures)) if textures else surface
+        sources = [t for m in meshes for t in (m.faces, m.face_materials, m.uvs, m.uv_faces)]
+        shapes = tuple(tensor.shape for tensor in (*values, *textures))
+        layout = uses, shapes, tuple(colors is None for _, colors in looks)
+        surface = self._keep("albedo", sources, layout, tables)
+        surface = surface._replace(values=joined(values), mip_bias=float(scene.settings.mip_bias))
+        if any(texture.requires_grad for texture in textures):
+            return surface._replace(texels=pyramids.build(textures))
+        if textures:
+            return surface._replace(
+                texels=self._keep("texels", textures, (), lambda: pyramids.build(textures))
+            )
+        return surface
 
-    def _texels(self, textures: list[Tensor]) -> Tensor:
-        def build() -> Tensor:
-            return torch.cat([level for texture in textures for level in _mip_levels(texture)])
-
-        if any(texture.requires_grad or texture.is_inference() for texture in textures):
-            return build()
-        # The textures are kept beside their pyramids, so that no other tensor can take their ids.
-        key = tuple((id(texture), texture._version) for texture in textures)
-        return self._keep("texels", key, lambda: (build(), textures))[0]
-
-    def _keep(self, name: str, key: Hashable, build: Callable[[], Value]) -> Value:
-        """What `build` gave the last time, unless `key` has changed since."""
+    def _keep(
+        self,
+        name: str,
+        sources: Sequence[Tensor | None],
+        details: Hashable,
+        build: Callable[[], Value],
+    ) -> Value:
+        """What `build` gave the last time, unless the sources or the details have changed since."""
+        # A tensor made in inference mode does not count its changes, so it always counts as new.
+        stamps = (
+            None if t is None else object() if t.is_inference() else (id(t), t._version)
+            for t in sources
+        )
+        key = (*stamps, details)
         if name not in self._kept or self._kept[name][0] != key:
-            with torch.inference_mode(False):
-                self._kept[name] = key, build()
+            with torch.inference_mode(False), torch.no_grad():
+                # The sources are kept too, so that no other tensor can take their ids.
+                self._kept[name] = key, build(), sources
         value: Value = self._kept[name][1]
         return value
+
+
+def bare(device: torch.device, mode: int) -> Surface:
+    """A surface with empty tables."""
+    types = torch.float32, torch.int32, torch.int64
+    floats, faces, table = (torch.empty(0, dtype=dtype, device=device) for dtype in types)
+    return Surface(mode, floats, faces, floats, faces, table, table, floats)
+
+
+def attribute(values: Tensor, faces: Tensor) -> Surface:
+    """A surface that only interpolates (rows, 3) values, by int32 (F, 3) rows."""
+    return bare(values.device, ATTRIBUTE)._replace(values=values, value_faces=faces)
 
 
 def joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -116,12 +138,6 @@ def joined(tensors: Sequence[Tensor]) -> Tensor:
 
 def _meshes(scene: Scene) -> list[Mesh]:
     return [placed.mesh for placed in scene.objects.values()]
-
-
-def _look(scene: Scene, name: str) -> tuple[tuple[Material, ...], Tensor | None]:
-    """An object's look, with a bound material standing in for each of the mesh's own."""
-    materials, colors = scene.look(name)
-    return materials * (len(scene.objects[name].mesh.materials) // len(materials)), colors
 
 
 def _stacked(indices: Sequence[Tensor], counts: Sequence[int]) -> Tensor:
@@ -139,32 +155,3 @@ def _value_faces(mesh: Mesh, materials: Sequence[Material], colors: Tensor | Non
         return mesh.faces
     rows = [index if m.texture is None else -1 for index, m in enumerate(materials)]
     return mesh.faces.new_tensor(rows)[mesh.material_indices, None].expand(-1, 3)
-
-
-def _mip_sizes(texture: Tensor) -> list[tuple[int, int]]:
-    height, width = texture.shape[:2]
-    count = max(height, width).bit_length()
-    return [(max(1, height >> level), max(1, width >> level)) for level in range(count)]
-
-
-def _mip_levels(texture: Tensor) -> list[Tensor]:
-    levels = [texture.permute(2, 0, 1)[None]]
-    for size in _mip_sizes(texture)[1:]:
-        levels.append(adaptive_avg_pool2d(levels[-1], size))
-    return [level[0].permute(1, 2, 0).reshape(-1, 3) for level in levels]
-
-
-def _pyramid_tables(
-    materials: Sequence[Material], textures: Sequence[Tensor]
-) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
-    """The `pyramids` and `levels` of a `Surface`."""
-    levels: list[tuple[int, ...]] = []
-    spans, texels = {}, 0
-    for texture in textures:
-        sizes = _mip_sizes(texture)
-        spans[texture] = len(levels), len(sizes)
-        for height, width in sizes:
-            levels.append((texels, width, height))
-            texels += width * height
-    pyramids = [(0, 0, 0) if m.texture is None else (*spans[m.texture], m.clamp) for m in materials]
-    return [tuple(row) for row in pyramids], levels

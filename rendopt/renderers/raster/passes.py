@@ -1,148 +1,144 @@
-"""The rasteriser's two passes over tensors: visibility, then shading with its backward."""
+"""The rasteriser's differentiable passes, as autograd functions over kernels."""
 
-import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .backend import Backend, backend_for
-from .kernels import motion, shading, visibility
+from .backend import backend_for
+from .kernels import listing as lists
+from .kernels import motion, shading
 from .kernels.frame import Frame
+from .kernels.listing import Listing
 from .kernels.shading import Surface
 from .kernels.vectors import SLOT_PADDING
+from .visible import Visibility
 
 
-@dataclass(frozen=True)
-class Topology:
-    """All the scene's triangles, as int32 tensors."""
-
-    faces: Tensor
-    materials: Tensor
-    parts: Tensor
-    material_count: int
-
-
-@dataclass(frozen=True)
-class Visibility:
-    """The nearest face at every sample, and the tensors on which that depends."""
-
-    vertices: Tensor
-    projections: Tensor
-    parts: Tensor
-    frame: Frame
-
-
-def find_visible(
-    vertices: Tensor, projections: Tensor, topology: Topology, width: int, height: int, samples: int
-) -> Visibility:
-    """Rasterise triangles.
-
-    Args:
-        vertices: float32 (V, 3), in the world.
-        projections: float64 (views, 3, 4), from the world to homogeneous pixels.
-        samples: 1, 4 or 16 a pixel.
-    """
-    backend, views, grid = backend_for(vertices.device), len(projections), math.isqrt(samples)
-    to_samples = projections[:, :2] * grid + projections[:, 2:] * ((grid - 1) / 2)
-    projections = torch.cat([to_samples, projections[:, 2:]], dim=1).mT.contiguous()
-    vertex_count, face_count = len(vertices), len(topology.faces)
-
-    def empty(size: int, dtype: torch.dtype) -> Tensor:
-        return torch.empty(size, dtype=dtype, device=vertices.device)
-
-    frame = Frame(
-        vertices=vertices.detach().contiguous(),
-        projections=projections.detach(),
-        faces=topology.faces,
-        face_materials=topology.materials,
-        points=empty(views * vertex_count * 3, torch.float32),
-        windows=empty(views * 4, torch.int64).fill_(-max(width, height) * grid),
-        keys=empty(views * height * width * samples, torch.int64),
-        vertex_count=vertex_count,
-        face_count=face_count,
-        material_count=topology.material_count,
-        width=width,
-        height=height,
-        grid=grid,
-    )
-    work = visibility.Work(
-        cells=empty(views * vertex_count * 2, torch.int32),
-        queue=empty(views * face_count, torch.int64),
-        queued=empty(2, torch.int64).zero_(),
-        small_area=backend.small_area,
-        teams=backend.teams(),
-        shares=backend.shares(),
-    )
-    backend.launch(visibility.project, views * -(-vertex_count // visibility.CHUNK), frame, work)
-    backend.launch(visibility.clear, views * height, frame)
-    backend.launch(visibility.draw_small, views * -(-face_count // visibility.CHUNK), frame, work)
-    backend.launch(visibility.draw_queued, work.teams, frame, work)
-    return Visibility(vertices, projections, topology.parts, frame)
-
-
-def shade(seen: Visibility, surface: Surface) -> tuple[Tensor, Tensor]:
+def shade(
+    seen: Visibility, surface: Surface, listing: Listing | None = None
+) -> tuple[Tensor, Tensor]:
     """Paint what is visible: premultiplied (views, H, W, 3), and coverage (views, H, W).
 
-    Gradients reach the vertices, the projections, and the surface's values and texels.
+    Gradients reach the vertices, the projections, and the surface's values and texels. With a
+    `listing`, the surface's (3, n) values are those of the listed samples.
     """
-    moves = torch.is_grad_enabled() and (
-        seen.vertices.requires_grad or seen.projections.requires_grad
-    )
     inputs = seen.vertices, seen.projections, surface.values, surface.texels
-    pixels, coverage = _Shade.apply(*inputs, seen, surface, moves)  # type: ignore[no-untyped-call]
+    moves = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs[:2])
+    pixels, coverage = _apply(_Shade, *inputs, seen, surface, listing, moves)
     return pixels, coverage
 
 
-class _Shade(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
-        vertices, _, values, _, seen, surface, moves = arguments
-        frame = seen.frame
-        shape = (len(frame.projections), frame.height, frame.width)
-        image = shading.Image(
-            pixels=values.new_empty((*shape, 3)),
-            coverage=values.new_empty(shape),
-            samples=values.new_empty(3 * len(frame.keys) if moves else 0),
-        )
-        backend_for(vertices.device).launch(
-            shading.shade, shape[0] * shape[1], frame, surface, image
-        )
-        _save(ctx, frame, surface, _Extras(image.samples, seen.parts))
-        return image.pixels, image.coverage
+def list_samples(frame: Frame) -> Listing:
+    """Every covered sample, by view and then by row of pixels."""
+    backend, rows = backend_for(frame.keys.device), len(frame.projections) * frame.height
+    counts, nothing = frame.keys.new_zeros(rows), frame.faces.new_empty(0)
+    backend.launch(lists.count_row, rows, frame, Listing(counts, nothing, nothing))
+    ends = counts.cumsum(0)
+    columns, sample_rows = frame.faces.new_empty(2, int(ends[-1]))
+    backend.launch(lists.list_row, rows, frame, Listing(ends - counts, columns, sample_rows))
+    return Listing(torch.cat([ends.new_zeros(1), ends]), columns, sample_rows)
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, pixels: Tensor, coverage: Tensor) -> tuple[Tensor | None, ...]:
-        frame, surface, extras = _restore(ctx)
-        backend, wanted = backend_for(pixels.device), ctx.needs_input_grad
-        pixels, gradients = pixels.contiguous(), [None] * len(wanted)
-        rows = len(frame.projections) * frame.height
-        if wanted[0] or wanted[1]:
-            out = _Sums(backend, (frame.vertices, frame.projections), wanted[:2])
-            depth = int(surface.mode == shading.DEPTH)
-            pull = motion.Pull(
-                pixels, coverage.contiguous(), extras.samples, depth, extras.parts, _focals(frame)
-            )
-            for kernel in (motion.slide, motion.contact):
-                records = frame, pull, motion.Gradient(*out.buffers)
-                backend.launch(kernel, rows, *records, slots=out.slots)
-            gradients[:2] = out.totals()
-        if wanted[2] or wanted[3]:
-            # A texel takes few samples, so single precision is enough, and textures are large.
-            sources, types = (surface.values, surface.texels), (torch.float64, torch.float32)
-            out = _Sums(backend, sources, wanted[2:4], types)
-            adjoint = shading.SurfaceAdjoint(pixels, *out.buffers)
-            backend.launch(shading.shade_adjoint, rows, frame, surface, adjoint, slots=out.slots)
-            gradients[2:4] = out.totals()
-        return tuple(gradients)
+
+def paint(frame: Frame, surface: Surface, listing: Listing) -> Tensor:
+    """(3, n) values at the listed samples. Gradients reach the surface's values and texels only."""
+    painted: Tensor = _apply(_Paint, surface.values, surface.texels, frame, surface, listing)
+    return painted
+
+
+def _apply(function: Any, *arguments: Any) -> Any:
+    return function.apply(*arguments)
 
 
 class _Extras(NamedTuple):
     samples: Tensor
     parts: Tensor
+    slopes: Tensor
+
+
+class _Shade(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        _, _, values, _, seen, surface, listing, moves = arguments
+        frame, backend = seen.frame, backend_for(values.device)
+        shape = (len(frame.projections), frame.height, frame.width)
+        image = shading.Image(
+            pixels=values.new_empty((*shape, 3)),
+            coverage=values.new_empty(shape),
+            samples=values.new_empty(3 * len(frame.keys) if moves or listing else 0),
+        )
+        if listing:
+            planes = lists.Planes(values, image.samples)
+            backend.launch(lists.place, shape[0] * shape[1], frame, listing, planes)
+        backend.launch(shading.shade, shape[0] * shape[1], frame, surface, image)
+        extras = _Extras(image.samples, seen.parts, seen.slopes)
+        _save(ctx, frame, surface, extras, *([listing] if listing else []))
+        return image.pixels, image.coverage
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, pixels: Tensor, coverage: Tensor) -> tuple[Tensor | None, ...]:
+        frame, surface, extras, *listing = _restore(ctx)
+        backend, wanted = backend_for(pixels.device), ctx.needs_input_grad
+        pixels, rows = pixels.contiguous(), len(frame.projections) * frame.height
+        gradients: list[Tensor | None] = [None] * len(wanted)
+        if wanted[0] or wanted[1]:
+            out = _Sums((frame.vertices, frame.projections), wanted[:2])
+            records = (
+                frame,
+                motion.Pull(pixels, coverage.contiguous(), *extras),
+                motion.Gradient(*out.buffers),
+            )
+            for kernel in (motion.slide, motion.contact):
+                backend.launch(kernel, rows, *records, slots=out.slots)
+            gradients[:2] = out.totals()
+        if listing and wanted[2]:
+            gradients[2] = torch.empty_like(surface.values)
+            backend.launch(lists.pick, rows, frame, *listing, lists.Planes(gradients[2], pixels))
+        elif wanted[2] or wanted[3]:
+            gradients[2:4] = _surface_gradients(frame, surface, pixels, None, wanted[2:4])
+        return tuple(gradients)
+
+
+class _Paint(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        values, _, frame, surface, listing = arguments
+        planes: Tensor = values.new_empty(3, len(listing.columns))
+        rows, job = len(frame.projections) * frame.height, lists.Painting(*listing, planes)
+        backend_for(values.device).launch(lists.paint, rows, frame, surface, job)
+        _save(ctx, frame, surface, listing)
+        return planes
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, planes: Tensor) -> tuple[Tensor | None, ...]:
+        frame, surface, listing = _restore(ctx)
+        wanted = ctx.needs_input_grad[:2]
+        return (
+            *_surface_gradients(frame, surface, planes.contiguous(), listing, wanted),
+            None,
+            None,
+            None,
+        )
+
+
+def _surface_gradients(
+    frame: Frame, surface: Surface, pulls: Tensor, listing: Listing | None, wanted: tuple[bool, ...]
+) -> list[Tensor | None]:
+    """Of values and texels, from the adjoint of an image or of listed samples."""
+    # A texel takes few samples, so single precision is enough, and textures are large.
+    out = _Sums((surface.values, surface.texels), wanted, (torch.float64, torch.float32))
+    kernel: Any
+    adjoint: Any
+    if listing is None:
+        kernel, adjoint = shading.shade_adjoint, shading.SurfaceAdjoint(pulls, *out.buffers)
+    else:
+        kernel, adjoint = lists.paint_adjoint, lists.PaintingAdjoint(*listing, pulls, *out.buffers)
+    rows = len(frame.projections) * frame.height
+    backend_for(pulls.device).launch(kernel, rows, frame, surface, adjoint, slots=out.slots)
+    return out.totals()
 
 
 class _Sums:
@@ -150,32 +146,23 @@ class _Sums:
 
     def __init__(
         self,
-        backend: Backend,
         sources: tuple[Tensor, ...],
         wanted: tuple[bool, ...],
         types: tuple[torch.dtype, ...] = (torch.float64, torch.float64),
     ) -> None:
-        self.sources, self.wanted = sources, wanted
-        sizes = [
-            (source.numel() + 3 * SLOT_PADDING) * want
-            for source, want in zip(sources, wanted, strict=True)
-        ]
-        self.slots = backend.slots(sum(n * t.itemsize for n, t in zip(sizes, types, strict=True)))
+        self.sources, self.wanted, device = sources, wanted, sources[0].device
+        sizes = [(s.numel() + 3 * SLOT_PADDING) * w for s, w in zip(sources, wanted, strict=True)]
+        layout = list(zip(sizes, types, strict=True))
+        self.slots = backend_for(device).slots(sum(size * dtype.itemsize for size, dtype in layout))
         self.buffers = [
-            torch.zeros(self.slots, size, dtype=dtype, device=sources[0].device)
-            for size, dtype in zip(sizes, types, strict=True)
+            torch.zeros(self.slots, n, dtype=dtype, device=device) for n, dtype in layout
         ]
 
-    def totals(self) -> list[Any]:
+    def totals(self) -> list[Tensor | None]:
         return [
             buffer[:, : source.numel()].sum(0).view_as(source).to(source.dtype) if want else None
             for buffer, source, want in zip(self.buffers, self.sources, self.wanted, strict=True)
         ]
-
-
-def _focals(frame: Frame) -> Tensor:
-    across, forward = frame.projections[:, :3, 0], frame.projections[:, :3, 2]
-    return torch.cross(across, forward, dim=1).square().sum(1).sqrt().float()
 
 
 def _save(ctx: Any, *records: Any) -> None:

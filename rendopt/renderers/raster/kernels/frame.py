@@ -2,19 +2,34 @@
 
 Kernels work on a grid of samples, ``grid`` by ``grid`` to a pixel, with sample centres at integers.
 A projected vertex is the homogeneous point ``(x z, y z, z)``: it is never divided by its depth, so
-triangles that pass behind the camera need no special handling.
+triangles that pass behind the camera need no special handling. Nearness is inverse depth, which is
+linear across a triangle on screen. An orthographic camera has z = 1 throughout, and its nearness
+falls linearly from 1 at the camera.
 """
 
 import math
 from typing import NamedTuple
 
 from .portable import ONE, ZERO, Array, f32, i64, portable
-from .vectors import Triple, Vec3, at, bits_float, corners, cross, dot, double, gather, scale
+from .vectors import (
+    Triple,
+    Vec3,
+    add,
+    at,
+    bits_float,
+    corners,
+    cross,
+    dot,
+    double,
+    gather,
+    present,
+    scale,
+)
 
 FACE_BITS = 0xFFFFFFFF
 
 # Coplanar faces have depths that differ by rounding alone. To give all their samples to one of
-# them, inverse depth is scaled by a little more than rounding: in favour of faces that front the
+# them, nearness is scaled by a little more than rounding: in favour of faces that front the
 # camera, and then of earlier materials. Reported depth is not affected.
 BACK_FACE_BIAS = 1.2e-5
 MATERIAL_BIAS = 2e-6
@@ -26,6 +41,8 @@ class Frame(NamedTuple):
     """float32 (vertices, 3): world positions."""
     projections: Array
     """float64 (views, 4, 3): the columns of each matrix from world to homogeneous samples."""
+    depth_rows: Array
+    """float64 (views, 4): from the world to nearness, for orthographic cameras. Else empty."""
     faces: Array
     """int32 (faces, 3)."""
     face_materials: Array
@@ -37,7 +54,7 @@ class Frame(NamedTuple):
     keys: Array
     """int64 (views, rows, columns): the visibility buffer, defined only within `window`.
 
-    A key holds the bits of inverse depth above the inverted face number, so that the largest key
+    A key holds the bits of nearness above the inverted face number, so that the largest key
     is the nearest surface, and the first face among equals. Zero is the background.
     """
     vertex_count: int
@@ -75,13 +92,18 @@ def sample_index(frame: Frame, view: int, x: int, y: int) -> int:
 
 
 @portable
+def pixel_of(sample: int, grid: int) -> int:
+    return sample >> (grid >> 1)  # The grid is 1, 2 or 4.
+
+
+@portable
 def key_face(key: int) -> int:
     return FACE_BITS - (key & FACE_BITS)
 
 
 @portable
 def key_nearness(key: int) -> float:
-    """The inverse depth in a key: zero for the background."""
+    """The nearness in a key: zero for the background."""
     return bits_float(key >> 32)
 
 
@@ -96,7 +118,7 @@ class Lines(NamedTuple):
     edges: Triple
     """Each is positive inside the triangle."""
     nearness: Vec3
-    """Biased inverse depth; all zero for a triangle without area on screen."""
+    """With its bias; all zero for a triangle without area on screen."""
 
 
 @portable
@@ -116,10 +138,29 @@ def triangle_lines(frame: Frame, view: int, face: int) -> Lines:
         bias -= BACK_FACE_BIAS
     nearness = Vec3(0.0, 0.0, 0.0)
     if 0.0 < abs(volume) < math.inf:
-        total = Vec3(bc.x + ca.x + ab.x, bc.y + ca.y + ab.y, bc.z + ca.z + ab.z)
+        own = _corner_nearness(frame, view, face)
+        total = add(scale(bc, own.x), add(scale(ca, own.y), scale(ab, own.z)))
         nearness = scale(total, bias / volume)
     sign = 1.0 if volume > 0.0 else -1.0
     return Lines(Triple(scale(bc, sign), scale(ca, sign), scale(ab, sign)), nearness)
+
+
+@portable
+def depth_row(frame: Frame, view: int) -> Vec3:
+    rows, i = frame.depth_rows, 4 * view
+    return Vec3(at(rows, i), at(rows, i + 1), at(rows, i + 2))
+
+
+@portable
+def _corner_nearness(frame: Frame, view: int, face: int) -> Vec3:
+    """Nearness times z, at each corner."""
+    if not present(frame.depth_rows):
+        return Vec3(1.0, 1.0, 1.0)
+    row, offset = depth_row(frame, view), at(frame.depth_rows, 4 * view + 3)
+    a, b, c = gather(frame.vertices, corners(frame.faces, face, 0))
+    return Vec3(
+        dot(row, double(a)) + offset, dot(row, double(b)) + offset, dot(row, double(c)) + offset
+    )
 
 
 class Hit(NamedTuple):

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from .frame import (
     Frame,
+    depth_row,
     key_face,
     key_nearness,
     locate,
+    pixel_of,
     projected,
     sample_index,
     triangle_lines,
@@ -53,12 +55,10 @@ class Pull(NamedTuple):
     coverage: Array
     samples: Array
     """The values that `shade` stored."""
-    depth: int
-    """1 if the first channel is depth, which changes with the surface point that carries it."""
     parts: Array
     """int32 (faces,): the connected part of each face."""
-    focals: Array
-    """float32 (views,): focal length in samples."""
+    slopes: Array
+    """float32 (views,): what a surface at 45 degrees adds to nearness in a sample, at depth 1."""
 
 
 class Gradient(NamedTuple):
@@ -96,7 +96,7 @@ def slide(item: int, team: Team, frame: Frame, pull: Pull, out: Gradient) -> Non
             index = sample_index(frame, view, column, row)
             if not at(frame.keys, index):
                 continue
-            here, pixel = _sample(frame, pull, index), item * frame.width + _pixel(column, grid)
+            here, pixel = _sample(frame, pull, index), item * frame.width + pixel_of(column, grid)
             # At the frame's border a sample is its own neighbour, which makes no step.
             left = _sample(frame, pull, index - min(column, 1))
             right = _sample(frame, pull, index + min(columns - 1 - column, 1))
@@ -107,9 +107,8 @@ def slide(item: int, team: Team, frame: Frame, pull: Pull, out: Gradient) -> Non
             along_x -= _owned(here, right) * _step(pull, here, right, pixel, across, 1, grid)
             along_y = _owned(here, up) * _step(pull, here, up, pixel, downward, -1, grid)
             along_y -= _owned(here, down) * _step(pull, here, down, pixel, downward, 1, grid)
-            direct = Vec3(ZERO, ZERO, at(pull.pixels, 3 * pixel) * share if pull.depth else ZERO)
-            if along_x != ZERO or along_y != ZERO or direct.z != ZERO:
-                push = Push(along_x * share, along_y * share, direct)
+            if along_x != ZERO or along_y != ZERO:
+                push = Push(along_x * share, along_y * share, Vec3(ZERO, ZERO, ZERO), ZERO)
                 _move(frame, out, team.slot, Spot(view, key_face(here.key), column, row), push)
 
 
@@ -122,7 +121,7 @@ def contact(item: int, team: Team, frame: Frame, pull: Pull, out: Gradient) -> N
         return
     columns, rows = frame.width * grid, frame.height * grid
     # A cut that runs nearly along a row shows little of its fold there, so look for less.
-    fold = f32(CUT_WITHIN_A_PART / 3) / at(pull.focals, view)
+    fold = f32(CUT_WITHIN_A_PART / 3) * at(pull.slopes, view)
     for row in range(y * grid, (y + 1) * grid):
         for column in range(area.left * grid + team.lane, area.right * grid, team.lanes):
             index = sample_index(frame, view, column, row)
@@ -152,11 +151,8 @@ class Push(NamedTuple):
     """With respect to its position on screen."""
     point: Vec3
     """With respect to its homogeneous point."""
-
-
-@portable
-def _pixel(sample: int, grid: int) -> int:
-    return sample >> (grid >> 1)  # The grid is 1, 2 or 4.
+    nearness: float
+    """With respect to its nearness, for an orthographic camera."""
 
 
 @portable
@@ -206,6 +202,8 @@ def _move(frame: Frame, out: Gradient, slot: int, spot: Spot, push: Push) -> Non
         world = Vec3(
             dot(load(matrix, i), g), dot(load(matrix, i + 1), g), dot(load(matrix, i + 2), g)
         )
+        if present(frame.depth_rows):
+            world = add(world, scale(depth_row(frame, spot.camera), f64(push.nearness)))
         rows = corners(frame.faces, spot.face, slot_start(slot, frame.vertex_count))
         interpolate_adjoint(out.vertices, rows, weights, world)
     if present(out.projections):
@@ -216,6 +214,12 @@ def _move(frame: Frame, out: Gradient, slot: int, spot: Spot, push: Push) -> Non
         scatter(out.projections, i + 1, scale(g, position.y))
         scatter(out.projections, i + 2, scale(g, position.z))
         scatter(out.projections, i + 3, g)
+
+
+@portable
+def _foreshortening(frame: Frame, key: int) -> float:
+    """One over the last homogeneous coordinate at a sample."""
+    return ONE if present(frame.depth_rows) else key_nearness(key)
 
 
 @portable
@@ -232,7 +236,7 @@ def _may_touch(frame: Frame, pull: Pull, index: int, line: Line, fold: float) ->
         return False
     before = key_nearness(first) - key_nearness(at(frame.keys, index - line.stride))
     after = key_nearness(at(frame.keys, index + 2 * line.stride)) - key_nearness(second)
-    return after - before > fold * key_nearness(first)
+    return after - before > fold * _foreshortening(frame, first)
 
 
 @portable
@@ -248,7 +252,7 @@ def _correct(frame: Frame, pull: Pull, out: Gradient, slot: int, p: Spot, dy: in
     first = _sample(frame, pull, sample_index(frame, p.camera, p.x, p.y))
     second = _sample(frame, pull, sample_index(frame, p.camera, p.x + dx, p.y + dy))
     q = Spot(p.camera, key_face(second.key), p.x + dx, p.y + dy)
-    pixel = (p.camera * frame.height + _pixel(p.y, grid)) * frame.width + _pixel(p.x, grid)
+    pixel = (p.camera * frame.height + pixel_of(p.y, grid)) * frame.width + pixel_of(p.x, grid)
     line = Line(p.y, frame.height * grid, frame.width) if dy else Line(p.x, frame.width * grid, 1)
     step = _step(pull, first, second, pixel, line, 1, grid) / f32(grid * grid)
     if step == ZERO or p.face == q.face:
@@ -259,22 +263,26 @@ def _correct(frame: Frame, pull: Pull, out: Gradient, slot: int, p: Spot, dy: in
     lead_p = dot(lead, Vec3(f64(p.x), f64(p.y), 1.0))
     change = lead.x * dx + lead.y * dy
     apart = at(pull.parts, p.face) != at(pull.parts, q.face)
-    nearness = 0.5 * (f64(key_nearness(first.key)) + f64(key_nearness(second.key)))
+    inverse_w = f64(_foreshortening(frame, first.key))
     slope = math.hypot(lead.x, lead.y)
-    least = (
-        (CUT_BETWEEN_PARTS if apart else CUT_WITHIN_A_PART) * nearness / at(pull.focals, p.camera)
-    )
-    cut = Vec3(ZERO, ZERO, ZERO)
-    if lead_p >= 0.0 and lead_p + change <= 0.0 and slope > least:
+    least = CUT_BETWEEN_PARTS if apart else CUT_WITHIN_A_PART
+    gain = 0.0
+    if (
+        lead_p >= 0.0
+        and lead_p + change <= 0.0
+        and slope > least * inverse_w * at(pull.slopes, p.camera)
+    ):
         owned = HALF
-        v = scale(add(plane_p, plane_q), -0.5 * f64(step) * nearness * change / (slope * slope))
-        cut = Vec3(f32(v.x), f32(v.y), f32(v.z))
+        gain = f64(step) * inverse_w * change / (slope * slope)
     elif apart and lead_p * (lead_p + change) > 0.0:
         owned = ONE if lead_p > 0.0 else ZERO
     else:
         return
     shifted = (_owned(first, second) - owned) * step
+    v = scale(add(plane_p, plane_q), -0.5 * gain)
+    cut = Vec3(f32(v.x), f32(v.y), f32(v.z))
     for side in range(2):
         sign = -ONE if side else ONE
-        push = Push(sign * shifted * f32(dx), sign * shifted * f32(dy), scale(cut, sign))
+        slid = sign * shifted
+        push = Push(slid * f32(dx), slid * f32(dy), scale(cut, sign), sign * f32(gain))
         _move(frame, out, slot, q if side else p, push)

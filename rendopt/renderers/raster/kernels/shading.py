@@ -28,7 +28,8 @@ from .vectors import (
     sub,
 )
 
-ALBEDO, NORMAL, NORMAL_AS_COLOR, DEPTH = range(4)
+ALBEDO, NORMAL, NORMAL_AS_COLOR, ATTRIBUTE, GIVEN = range(5)
+"""The modes of a `Surface`. With `GIVEN`, the image's samples hold their values already."""
 
 
 class Surface(NamedTuple):
@@ -36,7 +37,7 @@ class Surface(NamedTuple):
 
     mode: int
     values: Array
-    """float32 (n, 3): colours or normals."""
+    """float32 (n, 3): colours, normals or any attribute."""
     value_faces: Array
     """int32 (faces, 3): rows of `values`. A textured face without them has -1."""
     uvs: Array
@@ -45,10 +46,11 @@ class Surface(NamedTuple):
     """int64 (materials, 3): a `Pyramid` each."""
     levels: Array
     texels: Array
+    mip_bias: float = 0.0
 
 
 class Image(NamedTuple):
-    """An image, or its adjoint."""
+    """What `shade` writes."""
 
     pixels: Array
     """float32 (views, height, width, 3), premultiplied."""
@@ -80,13 +82,17 @@ def shade(item: int, team: Team, frame: Frame, surface: Surface, image: Image) -
                 for column in range(x * grid, (x + 1) * grid):
                     index = sample_index(frame, view, column, row)
                     key = at(frame.keys, index)
-                    if key:
+                    if not key:
+                        continue
+                    if surface.mode == GIVEN:
+                        value = load(image.samples, index)
+                    else:
                         face = key_face(key)
                         hit = locate(projected(frame, view, face), column, row)
-                        value = _value(frame, surface, face, hit)
-                        total, covered = add(total, value), covered + ONE
+                        value = value_at(frame, surface, face, hit)
                         if present(image.samples):
                             store(image.samples, index, value)
+                    total, covered = add(total, value), covered + ONE
         store(image.pixels, item * frame.width + x, scale(total, share))
         image.coverage[u64(item * frame.width + x)] = covered * share
 
@@ -108,14 +114,14 @@ def shade_adjoint(
                 if key:
                     face = key_face(key)
                     hit = locate(projected(frame, view, face), column, row)
-                    _value_adjoint(frame, surface, face, hit, pull, adjoint, team.slot)
+                    value_adjoint(frame, surface, face, hit, pull, adjoint, team.slot)
 
 
 @portable
-def _value(frame: Frame, surface: Surface, face: int, hit: Hit) -> Vec3:
-    if surface.mode == DEPTH:
-        return Vec3(hit.depth, ZERO, ZERO)
+def value_at(frame: Frame, surface: Surface, face: int, hit: Hit) -> Vec3:
     value = _interpolated(surface, face, hit)
+    if surface.mode == ATTRIBUTE:
+        return value
     if surface.mode == ALBEDO:
         pyramid = _pyramid(frame, surface, face)
         if pyramid.depth:
@@ -129,7 +135,7 @@ def _value(frame: Frame, surface: Surface, face: int, hit: Hit) -> Vec3:
 
 
 @portable
-def _value_adjoint(
+def value_adjoint(
     frame: Frame, surface: Surface, face: int, hit: Hit, pull: Vec3, out: SurfaceAdjoint, slot: int
 ) -> None:
     value = _interpolated(surface, face, hit)
@@ -142,7 +148,7 @@ def _value_adjoint(
                 sample_adjoint(out.texels, first, surface.levels, lookup, mul(pull, value))
             if present(out.values):
                 pull = mul(pull, sample(surface.texels, surface.levels, lookup))
-    else:
+    elif surface.mode != ATTRIBUTE:
         inverse = _inverse_length(value)
         normal = scale(value, inverse)
         gain = hit.facing * inverse * (HALF if surface.mode == NORMAL_AS_COLOR else ONE)
@@ -168,7 +174,8 @@ def _pyramid(frame: Frame, surface: Surface, face: int) -> Pyramid:
 
 @portable
 def _look_up(surface: Surface, pyramid: Pyramid, face: int, hit: Hit) -> Lookup:
-    return look_up(surface.levels, pyramid, surface.uvs, corners(surface.uv_faces, face, 0), hit)
+    rows = corners(surface.uv_faces, face, 0)
+    return look_up(surface.levels, pyramid, surface.uvs, rows, hit, f32(surface.mip_bias))
 
 
 @portable

@@ -1,10 +1,10 @@
-"""Trilinear lookups in mip pyramids that share one array of texels, and their adjoint."""
+"""Mip pyramids that share one array of texels: building them, trilinear lookups, and adjoints."""
 
 from typing import NamedTuple
 
 from .frame import Hit
-from .portable import HALF, ONE, ZERO, Array, f32, i64, portable
-from .vectors import Triple, Vec3, at, dot, float_bits, lerp, load, scale, scatter
+from .portable import HALF, ONE, ZERO, Array, Team, f32, i64, portable
+from .vectors import Triple, Vec3, add, at, dot, float_bits, lerp, load, scale, scatter, store
 
 
 class Pyramid(NamedTuple):
@@ -36,8 +36,57 @@ class Footprint(NamedTuple):
     y: float
 
 
+class Resampling(NamedTuple):
+    texels: Array
+    source_first: int
+    source_width: int
+    source_height: int
+    first: int
+    width: int
+    height: int
+    adjoint: int
+    """0 sets a coarser level to the area mean of a finer one. 1 adds the transpose of that."""
+
+
 @portable
-def look_up(levels: Array, pyramid: Pyramid, uvs: Array, rows: Triple, hit: Hit) -> Lookup:
+def resample(y: int, team: Team, job: Resampling) -> None:
+    """One row of a level. Each source texel counts by its overlap, so odd sizes shift nothing."""
+    fine_area = job.width * job.height if job.adjoint else job.source_width * job.source_height
+    top, bottom = _span(y, job.height, job.source_height)
+    for x in range(team.lane, job.width, team.lanes):
+        total, (left, right) = Vec3(ZERO, ZERO, ZERO), _span(x, job.width, job.source_width)
+        for row in range(top, bottom):
+            share = _overlap(y, job.height, row, job.source_height) / f32(fine_area)
+            for column in range(left, right):
+                texel = load(job.texels, job.source_first + row * job.source_width + column)
+                total = add(
+                    total, scale(texel, share * _overlap(x, job.width, column, job.source_width))
+                )
+        index = job.first + y * job.width + x
+        store(job.texels, index, add(total, load(job.texels, index)) if job.adjoint else total)
+
+
+@portable
+def _span(index: int, size: int, other_size: int) -> tuple[int, int]:
+    """The cells of another division of an axis that overlap one cell."""
+    if other_size == 2 * size:
+        return 2 * index, 2 * index + 2
+    if size == 2 * other_size:
+        return index >> 1, (index >> 1) + 1
+    return index * other_size // size, ((index + 1) * other_size + size - 1) // size
+
+
+@portable
+def _overlap(index: int, size: int, other: int, other_size: int) -> float:
+    """Of two cells, on an axis that is ``size * other_size`` long."""
+    end = min((index + 1) * other_size, (other + 1) * size)
+    return f32(end - max(index * other_size, other * size))
+
+
+@portable
+def look_up(
+    levels: Array, pyramid: Pyramid, uvs: Array, rows: Triple, hit: Hit, bias: float
+) -> Lookup:
     """Choose position and level, so that about one texel lies between neighbouring samples."""
     us = Vec3(at(uvs, 2 * rows.a), at(uvs, 2 * rows.b), at(uvs, 2 * rows.c))
     vs = Vec3(at(uvs, 2 * rows.a + 1), at(uvs, 2 * rows.b + 1), at(uvs, 2 * rows.c + 1))
@@ -47,7 +96,7 @@ def look_up(levels: Array, pyramid: Pyramid, uvs: Array, rows: Triple, hit: Hit)
     ux, vx = dot(du, hit.along_x), dot(dv, hit.along_x)
     uy, vy = dot(du, hit.along_y), dot(dv, hit.along_y)
     reach = max(ux * ux + vx * vx, uy * uy + vy * vy)
-    level = min(HALF * _log2(reach), f32(pyramid.depth - 1)) if reach > ONE else ZERO
+    level = min(max(HALF * _log2(reach) + bias, ZERO), f32(pyramid.depth - 1))
     return Lookup(
         _wrap(u, pyramid.clamp),
         _wrap(ONE - v, pyramid.clamp),
@@ -80,8 +129,8 @@ def sample_adjoint(texels: Array, first: int, levels: Array, lookup: Lookup, adj
 
 @portable
 def _log2(value: float) -> float:
-    """Within 0.008, continuous, and exact at powers of two. For values from 1 up."""
-    bits = float_bits(value)
+    """Within 0.008, continuous, and exact at powers of two. Very low for 0, and high for NaN."""
+    bits = float_bits(value) & 0x7FFFFFFF
     fraction = f32(bits & 0x7FFFFF) * f32(2.0**-23)
     return f32((bits >> 23) - 127) + fraction + f32(0.3466) * fraction * (ONE - fraction)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .frame import FACE_BITS, Frame, Window, projected, sample_index, triangle_lines, window
 from .portable import ZERO, Array, Team, atomic_count, atomic_max, f32, f64, i64, portable, u64
-from .vectors import Vec3, add, at, corners, double, float_bits, load, scale, store
+from .vectors import Vec3, add, at, corners, double, float_bits, load, present, scale, store
 
 CHUNK = 256
 """Vertices or faces in one item."""
@@ -195,11 +195,13 @@ def _draw(frame: Frame, view: int, face: int, box: Window, stride: Stride) -> No
     if plane.x == 0.0 and plane.y == 0.0 and plane.z == 0.0:
         return
     a, b, c = _limit(edges.a), _limit(edges.b), _limit(edges.c)
+    at_camera = 1.0 if present(frame.depth_rows) else math.inf
     for y in range(box.top + stride.row, box.bottom, stride.rows):
         left = max(a.slope * y + a.left, max(b.slope * y + b.left, c.slope * y + c.left))
         right = min(a.slope * y + a.right, min(b.slope * y + b.right, c.slope * y + c.right))
         first = max(_next_sample(left, box.right), box.left)
         start, row_nearness = sample_index(frame, view, 0, y), plane.y * y + plane.z
         for x in range(first + stride.column, _next_sample(right, box.right), stride.columns):
-            bits = float_bits(f32(plane.x * x + row_nearness))
-            _raise(frame.keys, start + x, bits << 32 | FACE_BITS - face)
+            nearness = plane.x * x + row_nearness
+            if nearness <= at_camera:
+                _raise(frame.keys, start + x, float_bits(f32(nearness)) << 32 | FACE_BITS - face)

@@ -1,0 +1,130 @@
+"""Kernels over a list of the covered samples, so that torch can shade those and no others.
+
+Listed values are stored as three planes of n numbers each. An item is a row of pixels.
+"""
+
+from typing import NamedTuple
+
+from .frame import Frame, key_face, locate, pixel_of, projected, sample_index, window
+from .portable import ONE, Array, Team, atomic_count, f32, i64, portable, u64
+from .shading import Surface, SurfaceAdjoint, value_adjoint, value_at
+from .vectors import Vec3, at, load, scale, store
+
+
+class Listing(NamedTuple):
+    starts: Array
+    """int64 (views * height + 1,): where each pixel row's samples begin."""
+    columns: Array
+    rows: Array
+    """int32 (n,): each sample's place in its view."""
+
+
+class Planes(NamedTuple):
+    planes: Array
+    image: Array
+
+
+class Painting(NamedTuple):
+    starts: Array
+    columns: Array
+    rows: Array
+    planes: Array
+
+
+class PaintingAdjoint(NamedTuple):
+    starts: Array
+    columns: Array
+    rows: Array
+    planes: Array
+    values: Array
+    texels: Array
+
+
+@portable
+def count_row(item: int, team: Team, frame: Frame, listing: Listing) -> None:
+    """Add each row's number of covered samples to `starts`."""
+    _walk(item, team, frame, listing, False)
+
+
+@portable
+def list_row(item: int, team: Team, frame: Frame, listing: Listing) -> None:
+    """Fill `columns` and `rows`, using up `starts` as cursors."""
+    _walk(item, team, frame, listing, True)
+
+
+@portable
+def paint(item: int, team: Team, frame: Frame, surface: Surface, job: Painting) -> None:
+    view = item // frame.height
+    for n in range(at(job.starts, item) + team.lane, at(job.starts, item + 1), team.lanes):
+        x, y = i64(at(job.columns, n)), i64(at(job.rows, n))
+        face = key_face(at(frame.keys, sample_index(frame, view, x, y)))
+        hit = locate(projected(frame, view, face), x, y)
+        _put(job.planes, n, value_at(frame, surface, face, hit))
+
+
+@portable
+def paint_adjoint(
+    item: int, team: Team, frame: Frame, surface: Surface, job: PaintingAdjoint
+) -> None:
+    view, out = item // frame.height, SurfaceAdjoint(job.planes, job.values, job.texels)
+    for n in range(at(job.starts, item) + team.lane, at(job.starts, item + 1), team.lanes):
+        x, y = i64(at(job.columns, n)), i64(at(job.rows, n))
+        face = key_face(at(frame.keys, sample_index(frame, view, x, y)))
+        hit = locate(projected(frame, view, face), x, y)
+        value_adjoint(frame, surface, face, hit, _get(job.planes, n), out, team.slot)
+
+
+@portable
+def place(item: int, team: Team, frame: Frame, listing: Listing, job: Planes) -> None:
+    """Copy listed values to their samples in `image`."""
+    view = item // frame.height
+    for n in range(at(listing.starts, item) + team.lane, at(listing.starts, item + 1), team.lanes):
+        index = sample_index(frame, view, i64(at(listing.columns, n)), i64(at(listing.rows, n)))
+        store(job.image, index, _get(job.planes, n))
+
+
+@portable
+def pick(item: int, team: Team, frame: Frame, listing: Listing, job: Planes) -> None:
+    """Give each listed sample its share of its pixel's adjoint, from `image`."""
+    share = ONE / f32(frame.grid * frame.grid)
+    for n in range(at(listing.starts, item) + team.lane, at(listing.starts, item + 1), team.lanes):
+        pixel = item * frame.width + pixel_of(i64(at(listing.columns, n)), frame.grid)
+        _put(job.planes, n, scale(load(job.image, pixel), share))
+
+
+@portable
+def _walk(item: int, team: Team, frame: Frame, listing: Listing, fill: bool) -> None:
+    view, y, grid = item // frame.height, item % frame.height, frame.grid
+    area = window(frame, view, 0)
+    if not area.top <= y < area.bottom:
+        return
+    for row in range(y * grid, (y + 1) * grid):
+        for column in range(area.left * grid + team.lane, area.right * grid, team.lanes):
+            if at(frame.keys, sample_index(frame, view, column, row)):
+                n = u64(_next(listing.starts, item, team))
+                if fill:
+                    listing.columns[n] = column
+                    listing.rows[n] = row
+
+
+@portable
+def _next(cursors: Array, item: int, team: Team) -> int:
+    """A lone thread needs no atomic, which would stall on its neighbours' cache line."""
+    if team.lanes > 1:
+        return atomic_count(cursors, item)
+    cursors[u64(item)] += 1
+    return i64(at(cursors, item)) - 1
+
+
+@portable
+def _get(planes: Array, n: int) -> Vec3:
+    count = len(planes) // 3
+    return Vec3(at(planes, n), at(planes, count + n), at(planes, 2 * count + n))
+
+
+@portable
+def _put(planes: Array, n: int, value: Vec3) -> None:
+    count = len(planes) // 3
+    planes[u64(n)] = value.x
+    planes[u64(count + n)] = value.y
+    planes[u64(2 * count + n)] = value.z
