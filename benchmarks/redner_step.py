@@ -1,15 +1,19 @@
-"""Times redner's own step on a translation. `benchmarks.step` runs it in redner's Python 3.8."""
+"""Times one redner script: `python redner_step.py MODULE OBJ POSITION LOOK_AT RENDER STEPS`.
 
+`benchmarks.step` runs it under real pyredner, on Python 3.8, and under rendopt.pyredner.
+"""
+
+import importlib
 import json
 import statistics
 import sys
 import time
 
-import pyredner
 import torch
 
 
-def main(path: str, position: str, look_at: str, steps: str) -> None:
+def main(module: str, path: str, position: str, look_at: str, render: str, steps: str) -> None:
+    pyredner = importlib.import_module(module)
     pyredner.set_print_timing(False)
     objects = pyredner.load_obj(path, return_objects=True)
     camera = pyredner.Camera(
@@ -24,7 +28,17 @@ def main(path: str, position: str, look_at: str, steps: str) -> None:
     def image(shift: torch.Tensor) -> torch.Tensor:
         for placed, vertices in zip(objects, originals):
             placed.vertices = vertices + shift
-        return pyredner.render_albedo(pyredner.Scene(camera=camera, objects=objects), alpha=True)
+        scene = pyredner.Scene(camera=camera, objects=objects)
+        if render == "deferred":
+            lamp = pyredner.PointLight(camera.position, torch.full((3,), 1e5))
+            return pyredner.render_deferred(scene, [lamp], alpha=True)
+        if render == "g_buffer":
+            names = "position", "shading_normal", "diffuse_reflectance"
+            return pyredner.render_g_buffer(scene, [getattr(pyredner.channels, n) for n in names])
+        if render == "independent":  # What rendopt asks of its worker.
+            channels = [pyredner.channels.diffuse_reflectance, pyredner.channels.alpha]
+            return pyredner.render_generic(scene, channels, 0, pyredner.sampler_type.independent)
+        return pyredner.render_albedo(scene, alpha=True)
 
     device = pyredner.get_device()
     target = image(torch.zeros(3, device=device))
@@ -34,7 +48,10 @@ def main(path: str, position: str, look_at: str, steps: str) -> None:
         start = time.perf_counter()
         optimizer.zero_grad()
         error = (image(shift) - target).pow(2)
-        loss = error[..., :3].mean() + error[..., 3].mean()
+        # Colour plus mask, as in a fit.
+        loss = (
+            error.mean() if render == "g_buffer" else error[..., :3].mean() + error[..., 3].mean()
+        )
         loss.backward()
         optimizer.step()
         losses.append(loss.item())

@@ -1,6 +1,6 @@
 """One whole step of a translation fit at 512x512, beside redner's, and memory over a long fit.
 
-    RENDOPT_REDNER_PYTHON=... python -m benchmarks.step [TEXTURED_OBJ ...]
+    python -m benchmarks.step [TEXTURED_OBJ ...]
 
 Both renderers get the same file, camera, start and loss, and each runs at its default quality.
 Every step is at full size.
@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import rendopt
+from rendopt import redner_setup
 
 ROOT = Path(__file__).parents[1]
 FULL_STEPS = {"coarse_to_fine": False, "early_stop": False, "progress": False}
@@ -35,17 +36,51 @@ def compare(path: Path) -> None:
         "parameters": {"a.translation": {"init": [10, -10, 10]}},
         "render": {"device": "cpu"},
     }
-    results = [rendopt.fit(source, out=False, steps=100, **FULL_STEPS) for _ in range(5)]
-    ours = float(np.median([result.seconds / result.steps for result in results]))
-    print(f"{path}\n  rendopt {ours * 1e3:8.1f} ms   first loss {results[0].first_loss:.4f}")
-    if (python := os.environ.get("RENDOPT_REDNER_PYTHON")) is None:
-        print("  redner  absent: RENDOPT_REDNER_PYTHON is not set")
-        return
-    script = Path(__file__).with_name("redner_step.py")
-    line = [python, script, path.resolve(), json.dumps(position), json.dumps(centre), "5"]
-    theirs = json.loads(subprocess.check_output(line, text=True).splitlines()[-1])
-    print(f"  redner  {theirs['seconds'] * 1e3:8.1f} ms   first loss {theirs['first_loss']:.4f}")
-    print(f"  ratio   {theirs['seconds'] / ours:8.0f}")
+
+    def fit_step(steps: int, runs: int, *overrides: str) -> tuple[float, float]:
+        fits = [
+            rendopt.fit(source, *overrides, out=False, steps=steps, **FULL_STEPS)
+            for _ in range(runs)
+        ]
+        return float(np.median([fit.seconds / steps for fit in fits])), fits[0].first_loss
+
+    def script_step(
+        python: str | Path, module: str, render: str, steps: int
+    ) -> tuple[float, float]:
+        script, camera = (
+            Path(__file__).with_name("redner_step.py"),
+            map(json.dumps, (position, centre)),
+        )
+        line = [python, script, module, path.resolve(), *camera, render, str(steps)]
+        answer = json.loads(subprocess.check_output(line, text=True).splitlines()[-1])
+        return answer["seconds"], answer["first_loss"]
+
+    def row(name: str, ours: tuple[float, float], render: str) -> None:
+        text = f"  {name:<34}{ours[0] * 1e3:9.1f}"
+        if real is not None:
+            theirs = script_step(real, "pyredner", render, 7)
+            text += f"{theirs[0] * 1e3:9.1f}{theirs[0] / ours[0]:9.2f}{ours[1] / theirs[1]:12.4f}"
+        print(text, flush=True)
+
+    try:
+        real = redner_setup.interpreter()
+    except rendopt.InputError as error:
+        real = None
+        print(f"redner is absent: {error}")
+    print(f"{path}\n  {'ms a step':<34}{'rendopt':>9}{'redner':>9}{'ratio':>9}{'loss ratio':>12}")
+    row("rendopt.fit", fit_step(100, 5), "albedo")
+    for render in ("albedo", "deferred", "g_buffer"):
+        row(
+            f"pyredner.render_{render}",
+            script_step(sys.executable, "rendopt.pyredner", render, 100),
+            render,
+        )
+    if real is not None:
+        row(
+            "rendopt.fit, renderer: redner",
+            fit_step(12, 1, "render.renderer=redner"),
+            "independent",
+        )
 
 
 def resident_megabytes() -> float:

@@ -81,6 +81,16 @@ def on_redner(scene, samples=16):
     return twin
 
 
+def disagreement(scene, start):
+    target, shift = render(scene).color, scene.leaf("a.translation", start)
+    torch.manual_seed(0)
+    ours, theirs = (
+        torch.autograd.grad((render(own).color - target).square().sum(), shift)[0]
+        for own in (scene, on_redner(scene))
+    )
+    return (ours - theirs).norm() / ours.norm()
+
+
 def centroid(mask):
     rows, columns = (torch.arange(n).float() for n in mask.shape[1:])
     return torch.stack([mask[0].sum(0) @ columns, mask[0].sum(1) @ rows]) / mask.sum()
@@ -99,23 +109,34 @@ class TestAgreement:
             ((256, 192), {"orthographic": True}),
         ],
     )
-    def test_images_and_gradients(self, size, options):
-        scene, scale, results = teapot(*size, **options), options.get("scale", 1), []
+    def test_images(self, size, options):
+        scene, scale = teapot(*size, **options), options.get("scale", 1)
         scene["a.roughness"] = 0.4
-        target = render(scene).color
-        shift = scene.leaf("a.translation", floats([10, -10, 10]) * scale)
-        torch.manual_seed(0)
-        for own in (scene, on_redner(scene)):
-            rendering = render(own)
-            results.append(
-                (rendering, *torch.autograd.grad((rendering.color - target).square().sum(), shift))
-            )
-        (ours, our_gradient), (theirs, their_gradient) = results
+        ours, theirs = render(scene), render(on_redner(scene))
         assert (ours.color - theirs.color).abs().mean() < 0.005
         assert (ours.normal - theirs.normal).abs().mean() < 0.005
         assert (ours.premultiplied_depth - theirs.premultiplied_depth).abs().mean() < 0.5 * scale
         assert (centroid(ours.mask) - centroid(theirs.mask)).abs().max() < 0.1
-        assert (our_gradient - their_gradient).norm() < 0.1 * our_gradient.norm()
+
+    @pytest.mark.parametrize(
+        ("size", "scale"), [((256, 192), 1), ((192, 256), 1), ((256, 192), 1e-6)]
+    )
+    def test_translation_gradients(self, size, scale):
+        assert disagreement(teapot(*size, scale), floats([10, -10, 10]) * scale) < 0.1
+
+    @pytest.mark.parametrize("shading", ["normals", "lit"])
+    def test_shaded_gradients_where_no_surfaces_cross(self, shading):
+        """redner samples no edge where two surfaces cut each other, as the teapot's parts do."""
+        scene = teapot(256, 192, shading=shading)
+        egg = SceneObject(icosphere(4), floats([0, 45, 0]), scale=floats([80, 50, 60]))
+        scene = Scene({"a": egg}, scene.cameras, scene.settings, lights=LIGHTS)
+        assert disagreement(scene, floats([10, 35, 10])) < 0.1
+
+    def test_orthographic_motion_is_refused_since_redner_gets_it_wrong(self):
+        scene = on_redner(teapot(32, 24, orthographic=True))
+        scene.leaf("a.translation")
+        with pytest.raises(rendopt.InputError, match="no edge gradients"):
+            render(scene)
 
     def test_gradients_are_unbiased_at_the_default_sample_count(self):
         """redner's own default is off by a fifth on this case."""

@@ -136,7 +136,7 @@ class _Descent:
             self.started = time.perf_counter()
             self._notify(0.0, first, terms)
             self._name_dead_parameters()
-            self._descend(Schedule(steps, early_stop), steps)
+            self._descend(Schedule(steps, early_stop), steps, first)
             status = "converged" if self.index < steps else "finished"
         except FitError as error:
             status, message = "failed", f"at step {self.index}, {error}"
@@ -146,12 +146,12 @@ class _Descent:
         self._restore(final)
         return Outcome(status, self.index, self._seconds(), first, final.loss, message)
 
-    def _descend(self, schedule: Schedule, steps: int) -> None:
+    def _descend(self, schedule: Schedule, steps: int, loss: float) -> None:
         groups = [{"params": [leaf]} for leaf in self.leaves]
-        optimizer, loss = torch.optim.Adam(groups, betas=BETAS, eps=EPSILON), math.inf
+        optimizer = torch.optim.Adam(groups, betas=BETAS, eps=EPSILON)
         while self.index < steps and schedule.progress < 1:
             stage = next(k for k, s in enumerate(self.stages) if schedule.progress < s.until)
-            if not self.index or stage != self.stage:
+            if stage != self.stage:
                 self._restore(self.best[self.stage])
                 self.stage = stage
                 schedule.restart()

@@ -93,7 +93,7 @@ def _material(source: Any, gltf: bool) -> Material:
     image = getattr(source, "baseColorTexture" if gltf else "image", None)
     factor = getattr(source, "baseColorFactor", None)
     tint = torch.ones(3) if factor is None else _floats(factor[:3]) / 255
-    finish = {}
+    finish: dict[str, Any] = {}
     if gltf and source is not None and source.metallicRoughnessTexture is None:
         factors = {"roughness": source.roughnessFactor, "metalness": source.metallicFactor}
         finish = {name: _floats(1 if value is None else value) for name, value in factors.items()}

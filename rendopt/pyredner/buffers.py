@@ -58,7 +58,7 @@ class Buffers:
             offset = self.values("position") - placement[:3, 3]
             if self.scene.camera.camera_type == camera_type.orthographic:
                 return offset @ unit(placement[:3, 2])[:, None]
-            return offset.norm(dim=1, keepdim=True)
+            return offset.square().sum(1, keepdim=True).sqrt()
         tables, faces, start = [], [], 0
         for index, shape in enumerate(self.scene.shapes):
             table, rows = self._table(channel, index, shape)
@@ -85,9 +85,11 @@ class Buffers:
         each_face = torch.arange(len(faces))[:, None]
         if channel.endswith("normal"):
             return unit(face_normals(vertices, faces)), each_face.expand(-1, 3)
-        number = {"triangle_id": each_face, "shape_id": index, "material_id": shape.material_id}[
-            channel
-        ]
+        number: Any = {
+            "triangle_id": each_face,
+            "shape_id": index,
+            "material_id": shape.material_id,
+        }[channel]
         return torch.zeros(len(faces), 1) + number, each_face.expand(-1, 3)
 
     def _texture(self, name: str) -> Tensor:

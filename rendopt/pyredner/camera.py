@@ -13,10 +13,13 @@ from torch.nn.functional import normalize
 from ..errors import InputError
 from ..scene import rotations
 
-camera_type = CameraType = Enum("CameraType", "perspective orthographic fisheye panorama")
+CameraType = Enum("CameraType", "perspective orthographic fisheye panorama")
+camera_type: Any = CameraType
 
 
 class Camera:
+    _matrix: Tensor | None
+
     def __init__(
         self,
         position: Tensor | None = None,

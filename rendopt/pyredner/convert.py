@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import scene as core
@@ -36,7 +37,7 @@ def flipped(uvs: Tensor) -> Tensor:
 
 
 def uv_table(shape: Shape | Object) -> tuple[Tensor, Tensor]:
-    """UVs and their indices. Without any, redner gives each triangle the same corner of a texture."""
+    """UVs and their indices. Without any, each triangle gets the same corner of a texture."""
     if shape.uvs is not None:
         return shape.uvs, shape.indices if shape.uv_indices is None else shape.uv_indices
     faces = shape.indices
@@ -45,6 +46,17 @@ def uv_table(shape: Shape | Object) -> tuple[Tensor, Tensor]:
         faces, "uvs", lambda: (corners, torch.arange(3).to(faces).expand_as(faces))
     )
     return made
+
+
+def _mips(texels: Tensor) -> tuple[Tensor, ...]:
+    """redner's seven coarser levels. It blurs each with its next texels before halving it."""
+    levels = [texels.permute(2, 0, 1)]
+    while len(levels) < 8 and max(levels[-1].shape[1:]) > 1:
+        blurred = levels[-1] + levels[-1].roll(-1, dims=1)
+        blurred = blurred + blurred.roll(-1, dims=2)
+        half: Any = [max(1, n // 2) for n in blurred.shape[1:]]
+        levels.append(adaptive_avg_pool2d(blurred, half) / 4)
+    return tuple(level.permute(1, 2, 0) for level in levels[1:])
 
 
 def mesh_of(shape: Shape | Object, vertices: Tensor, paint: Texture, by_vertex: bool) -> core.Mesh:
@@ -67,7 +79,11 @@ def mesh_of(shape: Shape | Object, vertices: Tensor, paint: Texture, by_vertex: 
         )
         tables["uv_faces"] = indices(uv_faces)
     material = (
-        core.Material(texels) if texels.ndim == 1 else core.Material(vertices.new_ones(3), texels)
+        core.Material(texels)
+        if texels.ndim == 1
+        else core.Material(
+            vertices.new_ones(3), texels, mips=_derived(paint.texels, device, lambda: _mips(texels))
+        )
     )
     if by_vertex:
         material = core.Material(vertices.new_zeros(3))

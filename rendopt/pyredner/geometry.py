@@ -28,7 +28,7 @@ def gen_rotate_matrix(angles: Tensor) -> Tensor:
 def generate_sphere(
     theta_steps: int, phi_steps: int, device: torch.device | None = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Vertices, indices, UVs and normals: one vertex at each pole, and rings that repeat their first."""
+    """Vertices, indices, UVs and normals. Each pole is one vertex, and each ring repeats one."""
     v, u = torch.meshgrid(
         torch.linspace(0, 1, theta_steps), torch.linspace(0, 1, phi_steps), indexing="ij"
     )
@@ -53,7 +53,7 @@ def generate_sphere(
 def compute_vertex_normal(
     vertices: Tensor, indices: Tensor, weighting_scheme: str = "max"
 ) -> Tensor:
-    """Unit normals by Max's weights or, where the surface curves enough, by the cotangent formula."""
+    """Unit normals by Max's weights, or by the cotangent formula where the surface curves."""
     if weighting_scheme not in ("max", "cotangent"):
         raise InputError(f"weighting_scheme must be 'max' or 'cotangent', not '{weighting_scheme}'")
     corner, after, before = (indices.long().roll(-k, dims=1).ravel() for k in range(3))

@@ -21,13 +21,15 @@ from .device import get_device
 from .lights import DeferredLight
 from .scene import Scene
 
-channels = Channel = Enum(
+Channel = Enum(
     "Channel",
     "radiance alpha depth position geometry_normal shading_normal uv barycentric_coordinates "
     "diffuse_reflectance specular_reflectance roughness generic_texture vertex_color shape_id "
     "triangle_id material_id",
 )
-sampler_type = SamplerType = Enum("SamplerType", "independent sobol")
+SamplerType = Enum("SamplerType", "independent sobol")
+channels: Any = Channel
+sampler_type: Any = SamplerType
 
 Scenes = Scene | list[Scene]
 Samples = int | tuple[int, int]
@@ -157,7 +159,7 @@ def render_deferred(
 
 
 def _settings(grid: int, enlarged: int) -> RenderSettings:
-    """redner filters textures for half a pixel of its possibly enlarged image, at any sample count."""
+    """redner filters textures for half a pixel of its enlarged image, at any sample count."""
     return RenderSettings(samples=grid * grid, mip_bias=math.log2(grid / (2 * enlarged)))
 
 

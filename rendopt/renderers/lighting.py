@@ -1,4 +1,4 @@
-"""Local lighting, without shadows: what any renderer's `lit` shading computes at a surface point."""
+"""Local lighting, without shadows: what `lit` shading computes at a surface point."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def illuminate(
     position: Tensor,
     gloss: Gloss | None = None,
 ) -> Tensor:
-    """The light that leaves surface points. Each tensor is (..., 3), and normals are unit length."""
+    """The light that leaves surface points. Tensors are (..., 3), and normals of unit length."""
     matte, shine = albedo.new_zeros(3), []
     for light in lights:
         if light.type == "ambient":

@@ -44,6 +44,8 @@ class Material:
     roughness: Tensor | None = None
     metalness: Tensor | None = None
     """Scalars, as in glTF. With neither the surface is matte, and has no highlight at all."""
+    mips: tuple[Tensor, ...] | None = None
+    """The texture's coarser levels, each half the size of the last. By default, area means."""
 
     @property
     def glossy(self) -> bool:

@@ -137,7 +137,7 @@ class Scene:
         colors = mesh.colors
         if changes.keys() & names.LOOKS:
             colors = changes.pop("vertex_colors", None)
-            changes.setdefault("texture", None)
+            changes = {"texture": None, "mips": None} | changes
         return tuple(replace(m, **changes) if changes else m for m in mesh.materials), colors
 
     def lighting(self) -> list[Light]:

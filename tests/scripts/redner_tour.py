@@ -125,14 +125,14 @@ def tour(pyredner, path):
     out["image batch"] = pyredner.render_albedo(batch, seed=[1, 2])
     out["image lit batch"] = pyredner.render_deferred(batch, list(lights.values())[2:], seed=[1, 2])
 
-    shift, eye = torch.zeros(3, requires_grad=True), camera.position.clone().requires_grad_()
+    shift, aim = torch.zeros(3, requires_grad=True), camera.look_at.clone().requires_grad_()
     target = pyredner.render_albedo(batch[0], seed=1)
-    objects[0].vertices, camera.position = objects[0].vertices + T([10.0, -10, 10]) + shift, eye
+    objects[0].vertices, camera.look_at = objects[0].vertices + T([10.0, -10, 10]) + shift, aim
     image = pyredner.render_albedo(
         pyredner.Scene(camera=camera, objects=objects), num_samples=(16, 32), seed=2
     )
     (image - target).pow(2).sum().backward()
-    out["gradient translation"], out["gradient camera"] = shift.grad, eye.grad
+    out["gradient translation"], out["gradient camera"] = shift.grad, aim.grad
     return {name: value.detach().numpy() for name, value in out.items()}
 
 

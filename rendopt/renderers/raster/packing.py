@@ -46,7 +46,7 @@ class Packer:
         return attribute(joined(values), faces)._replace(mode=mode)
 
     def finishes(self, scene: Scene) -> Tensor | None:
-        """(materials, 3): roughness, metalness and whether each is glossy. None if all are matte."""
+        """(materials, 3): each one's `finish`, or None if all are matte."""
         materials = [material for name in scene.objects for material in scene.look(name)[0]]
         if not any(material.glossy for material in materials):
             return None
@@ -55,7 +55,13 @@ class Packer:
     def albedo(self, scene: Scene) -> Surface:
         meshes, looks = _meshes(scene), [scene.look(name) for name in scene.objects]
         materials = [material for own, _ in looks for material in own]
-        textures = list(dict.fromkeys(m.texture for m in materials if m.texture is not None))
+        textures = {
+            m.texture: pyramids.Source(m.texture, m.mips)
+            for m in materials
+            if m.texture is not None
+        }
+        sources = list(textures.values())
+        levels = pyramids.layout(sources)
         values = [
             torch.stack([m.color for m in own]) if colors is None else colors
             for own, colors in looks
@@ -71,7 +77,6 @@ class Packer:
                 torch.zeros_like(m.faces) if m.uv_faces is None else m.uv_faces for m in meshes
             ]
             value_faces = [_value_faces(m, *look) for m, look in zip(meshes, looks, strict=True)]
-            levels = pyramids.layout(textures)
             firsts = [sum(map(len, levels[:k])) for k in range(len(levels))]
             rows = [
                 (0, 0, 0) if k is None else (firsts[k], len(levels[k]), clamp) for k, clamp in uses
@@ -85,18 +90,19 @@ class Packer:
                 levels=torch.tensor([level for own in levels for level in own], **options),
             )
 
-        sources = [t for m in meshes for t in (m.faces, m.face_materials, m.uvs, m.uv_faces)]
-        shapes = tuple(tensor.shape for tensor in (*values, *textures))
+        indices = [t for m in meshes for t in (m.faces, m.face_materials, m.uvs, m.uv_faces)]
+        shapes = tuple(map(len, values)), tuple(map(tuple, levels))
         layout = uses, shapes, tuple(colors is None for _, colors in looks)
-        surface = self._keep("albedo", sources, layout, tables)
+        surface = self._keep("albedo", indices, layout, tables)
         surface = surface._replace(values=joined(values), mip_bias=float(scene.settings.mip_bias))
-        if any(texture.requires_grad for texture in textures):
-            return surface._replace(texels=pyramids.build(textures))
-        if textures:
-            return surface._replace(
-                texels=self._keep("texels", textures, (), lambda: pyramids.build(textures))
-            )
-        return surface
+        images = [image for texture, mips in sources for image in (texture, *(mips or ()))]
+        if any(image.requires_grad for image in images):
+            return surface._replace(texels=pyramids.build(sources))
+        if not images:
+            return surface
+        return surface._replace(
+            texels=self._keep("texels", images, (), lambda: pyramids.build(sources))
+        )
 
     def _keep(
         self,

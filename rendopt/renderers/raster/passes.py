@@ -106,7 +106,7 @@ class _Paint(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         values, _, frame, surface, listing = arguments
         planes: Tensor = values.new_empty(3, len(listing.columns))
-        rows, job = len(frame.projections) * frame.height, lists.Painting(*listing, planes)
+        rows, job = len(frame.projections) * frame.height, lists.Painting._make([*listing, planes])
         backend_for(values.device).launch(lists.paint, rows, frame, surface, job)
         _save(ctx, frame, surface, listing)
         return planes

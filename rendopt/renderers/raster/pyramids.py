@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ...errors import InputError
 from .backend import backend_for
 from .kernels.texture import Resampling, resample
 
@@ -15,49 +16,58 @@ Level = tuple[int, int, int]
 """The first texel, width and height."""
 
 
-def layout(textures: Sequence[Tensor]) -> list[list[Level]]:
-    """Each texture's levels, from its own size down to one texel."""
+class Source(NamedTuple):
+    texture: Tensor
+    mips: tuple[Tensor, ...] | None
+
+
+def layout(sources: Sequence[Source]) -> list[list[Level]]:
+    """Each texture's levels, from its own size down to one texel or to the last that is given."""
     pyramids, first = [], 0
-    for texture in textures:
+    for texture, mips in sources:
         height, width = texture.shape[:2]
         pyramids.append(levels := list[Level]())
-        for level in range(max(height, width).bit_length()):
+        for level in range(max(height, width).bit_length() if mips is None else 1 + len(mips)):
             levels.append((first, max(1, width >> level), max(1, height >> level)))
             first += levels[-1][1] * levels[-1][2]
     return pyramids
 
 
-def build(textures: Sequence[Tensor]) -> Tensor:
+def build(sources: Sequence[Source]) -> Tensor:
     """(texels, 3), in the order of `layout`."""
-    texels: Tensor = _Build.apply(*textures)  # type: ignore[no-untyped-call]
-    return texels
+    parts: list[Tensor] = []
+    for source in sources:
+        if source.mips is None:
+            parts.append(_Build.apply(source.texture))  # type: ignore[no-untyped-call]
+            continue
+        for level, (_, width, height) in zip(
+            (source.texture, *source.mips), *layout([source]), strict=True
+        ):
+            if level.shape != (height, width, 3):
+                raise InputError(
+                    f"a mip level must have shape {(height, width, 3)}, not {tuple(level.shape)}"
+                )
+            parts.append(level.reshape(-1, 3))
+    return parts[0].contiguous() if len(parts) == 1 else torch.cat(parts)
 
 
 class _Build(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *textures: Tensor) -> Tensor:
-        ctx.pyramids = layout(textures)
-        texels = textures[0].new_empty(ctx.pyramids[-1][-1][0] + 1, 3)
-        for texture, levels in zip(textures, ctx.pyramids, strict=True):
-            _finest(texels, levels).copy_(texture)
-            for fine, coarse in pairwise(levels):
-                _resample(texels, fine, coarse, adjoint=False)
+    def forward(ctx: Any, texture: Tensor) -> Tensor:
+        (ctx.levels,), ctx.shape = layout([Source(texture, None)]), texture.shape
+        texels = texture.new_empty(ctx.levels[-1][0] + 1, 3)
+        texels[: ctx.shape[:2].numel()].view(ctx.shape).copy_(texture)
+        for fine, coarse in pairwise(ctx.levels):
+            _resample(texels, fine, coarse, adjoint=False)
         return texels
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, texels: Tensor) -> tuple[Tensor | None, ...]:
-        texels, gradients = texels.clone(memory_format=torch.contiguous_format), []
-        for levels, wanted in zip(ctx.pyramids, ctx.needs_input_grad, strict=True):
-            for coarse, fine in pairwise(reversed(levels) if wanted else ()):
-                _resample(texels, coarse, fine, adjoint=True)
-            gradients.append(_finest(texels, levels) if wanted else None)
-        return tuple(gradients)
-
-
-def _finest(texels: Tensor, levels: list[Level]) -> Tensor:
-    first, width, height = levels[0]
-    return texels[first : first + width * height].view(height, width, 3)
+    def backward(ctx: Any, texels: Tensor) -> Tensor:
+        texels = texels.clone(memory_format=torch.contiguous_format)
+        for coarse, fine in pairwise(reversed(ctx.levels)):
+            _resample(texels, coarse, fine, adjoint=True)
+        return texels[: ctx.shape[:2].numel()].view(ctx.shape)
 
 
 def _resample(texels: Tensor, source: Level, target: Level, adjoint: bool) -> None:

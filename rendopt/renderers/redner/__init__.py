@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from ...errors import InputError
 from ...scene import Scene
 from ..lighting import Gloss, illuminate, unit
 from ..protocol import Rendering
@@ -43,6 +44,15 @@ def _trace(scene: Scene, viewport: Viewport, channels: list[str]) -> list[Tensor
     settings, traced, units = scene.settings, "radiance" in channels, describe.Units.of(scene)
     contents, images = describe.contents(scene, units, traced), []
     for camera in describe.cameras(viewport, units):
+        moving = [
+            camera["cam_to_world"],
+            camera["intrinsic_mat"],
+            *(s["vertices"] for s in contents["shapes"]),
+        ]
+        if viewport.orthographic and any(tensor.requires_grad for tensor in moving):
+            raise InputError(
+                "redner has no edge gradients for orthographic cameras; use `renderer: raster`"
+            )
         # The image's noise is fixed, so that the loss is a function of the parameters alone, and
         # the gradient's is new each time. redner's Sobol points give smoother images, but a few of
         # them are correlated across dimensions, which biases light transport and edge gradients.

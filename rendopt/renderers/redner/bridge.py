@@ -31,7 +31,7 @@ class Options:
 
 
 class Bridge:
-    """One worker serves the whole process. It starts when first needed, and again after a failure."""
+    """One worker for the whole process, started when first needed and again after a failure."""
 
     def __init__(self) -> None:
         self._worker: Worker | None = None

@@ -58,7 +58,7 @@ def cameras(viewport: Viewport, units: Units) -> list[dict[str, Any]]:
 
 
 def contents(scene: Scene, units: Units, traced: bool) -> dict[str, Any]:
-    """Everything but the camera. A redner shape has one material, so objects are split by theirs."""
+    """Everything but the camera. Objects are split by material, since a shape has one."""
     shapes: list[dict[str, Any]] = []
     materials: list[dict[str, Any]] = []
     for name, placed in scene.objects.items():

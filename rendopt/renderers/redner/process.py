@@ -63,7 +63,7 @@ class Worker:
     def ask(
         self, request: dict[str, Any] | None, arrays: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Send a request, if there is one, and wait for the answer. Any failure stops the worker."""
+        """Send a request, if any, and wait for the answer. A failure stops the worker."""
         self._waited, self._idle, self._cpu, self._timeout = 0, 0, -1.0, _timeout()
         try:
             if request is not None:

@@ -44,15 +44,14 @@ from wire import Wire  # noqa: E402
 
 
 def texture(texels: Any, uv_scale: Any = None, area_mips: bool = False) -> Any:
-    """redner's own mip levels each slip by half a texel. `area_mips` replaces them by plain means."""
+    """redner's mip levels each slip by half a texel. `area_mips` replaces them by plain means."""
     if not area_mips or texels.dim() == 1:
         return pyredner.Texture(texels, uv_scale)
     made, level = pyredner.Texture(texels[0, 0], uv_scale), texels.permute(2, 0, 1)
     made.mipmap = [texels]
     while len(made.mipmap) < MOST_MIP_LEVELS and max(level.shape[1:]) > 1:
-        level = torch.nn.functional.adaptive_avg_pool2d(
-            level, [max(1, n // 2) for n in level.shape[1:]]
-        )
+        half: Any = [max(1, n // 2) for n in level.shape[1:]]
+        level = torch.nn.functional.adaptive_avg_pool2d(level, half)
         made.mipmap.append(level.permute(1, 2, 0).contiguous())
     return made
 

@@ -73,28 +73,37 @@ def shade(item: int, team: Team, frame: Frame, surface: Surface, image: Image) -
     """Write one row of pixels."""
     view, y, grid = item // frame.height, item % frame.height, frame.grid
     area = window(frame, view, 0)
-    right = area.right if area.top <= y < area.bottom else 0
-    share = ONE / f32(grid * grid)
-    for x in range(team.lane, frame.width, team.lanes):
+    left, right = (area.left, area.right) if area.top <= y < area.bottom else (0, 0)
+    first, share = item * frame.width, ONE / f32(grid * grid)
+    _blank(image, team, first, first + left)
+    _blank(image, team, first + right, first + frame.width)
+    for x in range(left + team.lane, right, team.lanes):
         total, covered = Vec3(ZERO, ZERO, ZERO), ZERO
-        if area.left <= x < right:
-            for row in range(y * grid, (y + 1) * grid):
-                for column in range(x * grid, (x + 1) * grid):
-                    index = sample_index(frame, view, column, row)
-                    key = at(frame.keys, index)
-                    if not key:
-                        continue
-                    if surface.mode == GIVEN:
-                        value = load(image.samples, index)
-                    else:
-                        face = key_face(key)
-                        hit = locate(projected(frame, view, face), column, row)
-                        value = value_at(frame, surface, face, hit)
-                        if present(image.samples):
-                            store(image.samples, index, value)
-                    total, covered = add(total, value), covered + ONE
-        store(image.pixels, item * frame.width + x, scale(total, share))
-        image.coverage[u64(item * frame.width + x)] = covered * share
+        for row in range(y * grid, (y + 1) * grid):
+            for column in range(x * grid, (x + 1) * grid):
+                index = sample_index(frame, view, column, row)
+                key = at(frame.keys, index)
+                if not key:
+                    continue
+                if surface.mode == GIVEN:
+                    value = load(image.samples, index)
+                else:
+                    face = key_face(key)
+                    hit = locate(projected(frame, view, face), column, row)
+                    value = value_at(frame, surface, face, hit)
+                    if present(image.samples):
+                        store(image.samples, index, value)
+                total, covered = add(total, value), covered + ONE
+        store(image.pixels, first + x, scale(total, share))
+        image.coverage[u64(first + x)] = covered * share
+
+
+@portable
+def _blank(image: Image, team: Team, start: int, stop: int) -> None:
+    for i in range(3 * start + team.lane, 3 * stop, team.lanes):
+        image.pixels[u64(i)] = ZERO
+    for i in range(start + team.lane, stop, team.lanes):
+        image.coverage[u64(i)] = ZERO
 
 
 @portable
