@@ -8,10 +8,15 @@ from .errors import FitError, InputError, RendoptWarning
 if TYPE_CHECKING:
     from .experiment.job import load_scene
     from .experiment.run import Result, fit
-    from .fitting.loop import Outcome, Parameter, minimize
+    from .fitting.loop import minimize
+    from .fitting.losses import robust, ssim
+    from .fitting.records import Outcome, Parameter, Step
     from .formats import load_mesh
+    from .formats.images import save_image
+    from .leaves import leaf
     from .renderers import Fragments, Gloss, Rendering, illuminate, rasterize, render
-    from .scene import Camera, Light, Material, Mesh, RenderSettings, Scene, SceneObject
+    from .reporting.monitor import monitor
+    from .scene import Camera, Light, Material, Mesh, Model, RenderSettings, Scene, SceneObject
 
 __version__ = "0.1.0"
 
@@ -24,6 +29,7 @@ __all__ = [
     "Light",
     "Material",
     "Mesh",
+    "Model",
     "Outcome",
     "Parameter",
     "RenderSettings",
@@ -32,16 +38,33 @@ __all__ = [
     "Result",
     "Scene",
     "SceneObject",
+    "Step",
     "fit",
     "illuminate",
+    "leaf",
     "load_mesh",
     "load_scene",
     "minimize",
+    "monitor",
     "rasterize",
     "render",
+    "robust",
+    "save_image",
+    "ssim",
 ]
 
-_HOMES = ("scene", "formats", "renderers", "fitting.loop", "experiment.job", "experiment.run")
+_HOMES = (
+    "leaves",
+    "scene",
+    "formats",
+    "formats.images",
+    "renderers",
+    "fitting.loop",
+    "fitting.losses",
+    "reporting.monitor",
+    "experiment.job",
+    "experiment.run",
+)
 
 
 def __getattr__(name: str) -> Any:

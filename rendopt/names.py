@@ -1,5 +1,6 @@
-"""The dotted names of a scene's parameters, which can be checked without loading the scene."""
+"""The names of parameters, lights and losses, which can be checked without loading a scene."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from .errors import InputError, suggestion
@@ -23,17 +24,27 @@ SHADED_LIGHTS = {
     "pathtraced": ("ambient", "area", "environment"),
 }
 
+LOSS_TARGETS = {
+    **dict.fromkeys(("color", "color_l1", "color_robust", "ssim"), "color"),
+    **{kind: kind for kind in ("mask", "depth", "normal", "keypoints")},
+    **dict.fromkeys(("smoothness", "distance"), ""),
+}
+"""The built-in losses, and the kind of target that each needs."""
+
 Owners = Mapping[str, tuple[str, ...]]
 """The kinds of parameter that each named thing has."""
 
 
-def owners(objects: Iterable[str], light_types: Mapping[str, str]) -> Owners:
-    kinds: dict[str, tuple[str, ...]] = dict.fromkeys(objects, (*SHAPING, *LOOKS, *FINISHES))
-    for name, light_type in light_types.items():
-        if name in kinds:
-            raise InputError(f"'{name}' names both an object and a light")
-        kinds[name] = LIGHT_KINDS[light_type]
-    return kinds | {CAMERAS: CAMERA_KINDS}
+def owners(
+    objects: Iterable[str], light_types: Mapping[str, str], models: Iterable[str] = ()
+) -> Owners:
+    named: list[tuple[str, tuple[str, ...]]]
+    named = [(name, (*SHAPING, *LOOKS, *FINISHES)) for name in objects]
+    named += [(name, LIGHT_KINDS[light_type]) for name, light_type in light_types.items()]
+    named += [*((name, ("code",)) for name in models), (CAMERAS, CAMERA_KINDS)]
+    if twice := [name for name, count in Counter(name for name, _ in named).items() if count > 1]:
+        raise InputError(f"'{twice[0]}' names more than one object, light or model")
+    return dict(named)
 
 
 def check_lights(shading: str, light_types: Mapping[str, str]) -> None:

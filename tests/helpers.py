@@ -10,6 +10,7 @@ import torch
 import trimesh
 from typer.testing import CliRunner
 
+import rendopt
 from rendopt import (
     Camera,
     InputError,
@@ -125,3 +126,11 @@ def command(*arguments):
 
 def result_json(folder):
     return json.loads(Path(folder, "result.json").read_text())
+
+
+def fit(source, *overrides, **settings):
+    result = rendopt.fit(
+        source, "render.device=cpu", *overrides, out=False, progress=False, **settings
+    )
+    assert result.status in ("converged", "finished")
+    return result

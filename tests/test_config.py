@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from rendopt import load_scene
+from rendopt import load_scene, names
 from rendopt.experiment import schema
 from rendopt.experiment.config import load_experiment
 
@@ -148,7 +148,19 @@ VIEW = FIT + "views:\n  - camera: "
         (FIT.replace("init: 0.1", "lr: .inf"), "lr: must be a finite number"),
         (FIT.replace("init: 0.1", "bounds: [2, 1]"), "lower bound of ball.translation is above"),
         (FIT.replace("init: 0.1", "bounds: [[0, 0], 1]"), "each bound of ball.translation"),
-        (FIT.replace("translation", "texture"), "no UV coordinates"),
+        (FIT.replace("sphere", "sphere, texture: red.png"), "no UV coordinates"),
+        (FIT + "losses: {colour: 1}", "a.yaml:5: losses.colour: unknown loss; did you mean 'color'?"),
+        (FIT + "losses: {mine: 'gone.py:f'}", "losses.mine: cannot import"),
+        (FIT + "losses: {mine: 'math:nope'}", "math has no function 'nope'"),
+        (FIT + "stages: [{parameters: [ball.scale]}]", "stages.0.parameters: 'ball.scale' is not among `parameters`"),
+        (FIT + "models: {m: {load: 'torch.nn:Identity', code: [1, 2], drives: ball.color}}", "models.m: ball.color must have shape (3,), not (2,)"),
+        (FIT + "models: {m: {load: gone.pt2, code: 0, drives: ball.color}}", "gone.pt2: no such file"),
+        (FIT + "models: {ball: {load: a.pt2, code: 0, drives: ball.color}}", "'ball' names more than one"),
+        (FIT + "render: {shading: lit}", "`shading: lit` needs at least one light"),
+        (FIT + "render: {shading: pathtraced}", "needs `renderer: redner`"),
+        (FIT + "lights: {sun: {type: point}}", "lights.sun.position: type point needs this key"),
+        (FIT + "lights: {sun: {type: ambient, size: 2}}", "type ambient takes only intensity"),
+        (VIEW + "{position: [0, 0, 3]}\n    keypoints: {ball: [[9999, 1, 2]]}", "has only 2562 vertices"),
         (FIT.replace("sphere", "sphere, translation: [1, 2]"), "a.yaml:2: objects.ball.translation: expected 3 numbers"),
         (FIT.replace("sphere", "sphere, scale: 0"), "scale: must be above 0"),
         (FIT.replace("sphere", "sphere, color: [255, 0, 0]"), "color: expected linear values from 0 to 1"),
@@ -210,6 +222,9 @@ def test_help_and_config_errors_do_not_wait_for_torch(arguments):
 
 
 def test_the_reference_names_every_key():
-    reference = (ROOT / "docs" / "config.md").read_text(encoding="utf-8")
+    reference = "".join(
+        (ROOT / "docs" / f"{n}.md").read_text("utf-8") for n in ("config", "lighting", "models")
+    )
     keys = {key for section in schema.Section.__subclasses__() for key in section.model_fields}
+    keys |= {*names.LOSS_TARGETS, *names.LIGHT_KINDS}
     assert {key for key in keys if f"`{key}`" not in reference} == set()

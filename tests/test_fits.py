@@ -12,22 +12,14 @@ import rendopt
 from benchmarks.fits import bend
 from rendopt import RendoptWarning, load_mesh, load_scene, render
 from rendopt.formats.export import write_glb, write_obj
-from rendopt.formats.images import write_color
+from rendopt.formats.images import save_image
 from rendopt.scene import rotations
 
-from .helpers import PER_VERTEX, TEAPOT_MESH, TEAPOT_SCENE, flipped_share, floats, mesh, noise
+from .helpers import PER_VERTEX, TEAPOT_MESH, TEAPOT_SCENE, fit, flipped_share, floats, mesh, noise
 
 SMALL = {"width": 192, "height": 192}
 BALL = {"a": {"shape": "sphere"}}
 FRONT = {"position": [0, 0, 4], "width": 96, "height": 96}
-
-
-def fit(source, *overrides, **settings):
-    result = rendopt.fit(
-        source, "render.device=cpu", *overrides, out=False, progress=False, **settings
-    )
-    assert result.status in ("converged", "finished")
-    return result
 
 
 def fit_vertices(path, init, views, **settings):
@@ -146,23 +138,99 @@ def turned(pose):
     return pose @ motion.to(pose)
 
 
+def degrees(found, truth):
+    """Between rotations, or poses. A pose that is over a quarter of a unit off counts as far."""
+    turn = (found - truth)[..., :3, :3].flatten(-2).norm(dim=-1).max() / 2**0.5
+    return torch.rad2deg(turn) + 180 * ((found - truth)[..., :3, 3:].norm() > 0.25)
+
+
+def relative(found, truth):
+    return (found - truth).norm() / truth.norm()
+
+
+def heading(found, truth):
+    return relative(found / found.norm(), truth / truth.norm())
+
+
+LIGHTS = {
+    "fill": {"type": "ambient", "intensity": [0.1, 0.15, 0.2]},
+    "sun": {"type": "directional", "direction": [1, -1, 0.5], "intensity": [1.5, 1, 0.5]},
+    "bulb": {"type": "point", "position": [-120, 150, -150], "intensity": 6e4},
+    "beam": {
+        "type": "spot",
+        "position": [0, 100, 250],
+        "direction": [0.1, -0.2, -1],
+        "exponent": 20,
+        "intensity": 9e4,
+    },
+    "sky": {"type": "harmonic", "coefficients": (0.5 * noise(9, 3)).tolist()},
+}
+
+
 @pytest.mark.parametrize(
-    ("name", "spoil", "tolerance"),
+    ("name", "spoil", "error", "limit"),
     [
-        ("teapot.rotation", lambda _: [10, -15, 8], 1e-3),
-        ("teapot.pose", turned, 0.05),
-        ("teapot.scale", lambda scale: scale * 1.25, 1e-3),
-        ("cameras.pose", turned, 0.1),
-        ("cameras.focal", lambda focal: focal * 0.8, 0.2),
-        ("cameras.principal_point", lambda point: point + 9, 0.02),
+        ("teapot.translation", lambda shift: shift + 15, relative, 0.002),
+        ("teapot.rotation", lambda _: [10, -15, 8], degrees, 0.1),
+        ("teapot.pose", turned, degrees, 0.1),
+        ("teapot.scale", lambda scale: scale * 1.25, relative, 0.001),
+        ("teapot.color", lambda color: 1 - color, relative, 0.02),
+        ("teapot.roughness", lambda _: 0.9, relative, 0.02),
+        ("teapot.metalness", lambda _: 0.9, relative, 0.02),
+        ("cameras.pose", turned, degrees, 0.1),
+        ("cameras.focal", lambda focal: focal * 0.8, relative, 0.005),
+        ("cameras.principal_point", lambda point: point + 9, relative, 0.001),
+        ("fill.intensity", lambda _: 0.6, relative, 0.02),
+        ("sun.intensity", lambda _: 0.3, relative, 0.02),
+        ("sun.direction", lambda _: [-0.5, -1, -0.5], heading, 0.02),
+        ("bulb.intensity", lambda own: own * 3, relative, 0.02),
+        ("bulb.position", lambda _: [40, 100, -260], relative, 0.02),
+        ("beam.intensity", lambda own: own / 3, relative, 0.02),
+        ("beam.position", lambda own: own + 40, relative, 0.02),
+        ("beam.direction", lambda _: [-0.2, 0, -1], heading, 0.02),
+        ("sky.coefficients", lambda _: 0.0, relative, 0.02),
     ],
 )
-def test_each_geometric_parameter_is_recovered_alone(name, spoil, tolerance):
-    views = {"orbit": 2} | SMALL
-    truth = load_scene(TEAPOT_SCENE, views=views)[name].cpu()
-    parameters = {"teapot.translation": None, name: {"init": spoil(truth)}}
-    result = fit(TEAPOT_SCENE, views=views, parameters=parameters)
-    assert (result.parameters[name] - truth).abs().max() < tolerance
+def test_each_parameter_is_recovered_alone(name, spoil, error, limit):
+    """Per-vertex parameters and textures have tests of their own."""
+    teapot = {"mesh": TEAPOT_MESH, "roughness": 0.4, "metalness": 0.3, "translation": [5, 0, 9]}
+    teapot |= {"color": [0.8, 0.3, 0.1]} if name == "teapot.color" else {}
+    lights = {
+        key: light for key, light in LIGHTS.items() if key in ("sun", "fill", name.split(".")[0])
+    }
+    views = {"orbit": 4, "width": 128, "height": 128, "elevation": [30, -30, -30, 30]}
+    source = {
+        "objects": {"teapot": teapot},
+        "lights": lights,
+        "views": views,
+        "render": {"shading": "lit"},
+    }
+    truth = load_scene(source)[name].cpu()
+    assert (
+        error(fit(source, parameters={name: {"init": spoil(truth)}}).parameters[name], truth)
+        < limit
+    )
+
+
+def test_parameters_are_recovered_together():
+    settings = {
+        "views": {"orbit": 4} | SMALL,
+        "lights": {k: LIGHTS[k] for k in ("fill", "sun")},
+        "render": {"shading": "lit"},
+    }
+    starts = {
+        "teapot.rotation": [8, -8, 5],
+        "teapot.scale": 0.9,
+        "sun.intensity": 0.5,
+        "sun.direction": [0, -1, 0],
+    }
+    result = fit(
+        TEAPOT_SCENE, parameters={name: {"init": init} for name, init in starts.items()}, **settings
+    )
+    assert (result.scene.vertices("teapot") - load_mesh(TEAPOT_MESH).vertices).norm(
+        dim=1
+    ).mean() < 0.1
+    assert relative(result.parameters["sun.intensity"], floats([1.5, 1, 0.5])) < 0.02
 
 
 def test_vertex_colours_are_recovered():
@@ -174,7 +242,7 @@ def test_vertex_colours_are_recovered():
 
 
 def test_a_texture_is_recovered():
-    write_color(Path("skin.png"), noise(8, 8, 3))
+    save_image(Path("skin.png"), noise(8, 8, 3))
     Path("a.obj").write_text(
         "v -1 -1 0\nv 1 -1 0\nv 1 1 0\nv -1 1 0\nvt 0 0\nvt 1 0\nvt 1 1\nvt 0 1\nf 1/1 2/2 3/3 4/4"
     )
@@ -193,8 +261,8 @@ def test_a_saved_render_gives_back_its_albedo(files):
         "views": [{"camera": FRONT}],
     }
     truth = render(load_scene(source))
-    write_color(Path("image.png"), truth.color[0])
-    write_color(Path("rgba.png"), truth.color[0], truth.mask[0])
+    save_image(Path("image.png"), truth.color[0])
+    save_image(Path("rgba.png"), truth.color[0], truth.mask[0])
     np.save("mask.npy", truth.mask[0].cpu())
     keys = {
         "image": {"image": "image.png"},

@@ -43,7 +43,7 @@ def test_all_256_levels_survive_a_round_trip():
     color, alpha = images.read_color(Path("a.png"))
     assert alpha is None
     assert color[11, 12].tolist() == pytest.approx([0.5029] * 3, abs=1e-4)
-    images.write_color(Path("b.png"), color)
+    images.save_image(Path("b.png"), color)
     assert np.array_equal(iio.imread("b.png")[..., 0], levels)
 
 

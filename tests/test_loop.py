@@ -88,5 +88,5 @@ def test_only_the_leaves_get_gradients():
 
 
 def test_a_computed_tensor_is_refused_by_name():
-    with pytest.raises(InputError, match="'x' must be a leaf"):
+    with pytest.raises(InputError, match="'x' is not a leaf"):
         minimize(lambda: torch.zeros(()), {"x": leaf(1.0) * 2})

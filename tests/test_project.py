@@ -10,6 +10,8 @@ from .helpers import ROOT
 
 LAYERS = [
     "errors",
+    "displayable",
+    "leaves",
     "names",
     "redner_setup",
     "geometry",

@@ -15,7 +15,7 @@ import torch
 
 import rendopt
 from rendopt import Camera, FitError, Light, RenderSettings, Scene, SceneObject, load_scene, render
-from rendopt.formats.images import write_color
+from rendopt.formats.images import save_image
 from rendopt.renderers.redner import process
 from rendopt.renderers.redner.bridge import BRIDGE
 
@@ -171,7 +171,7 @@ class TestAgreement:
         made = render(
             load_scene(TEAPOT_SCENE, views=views, render={"renderer": maker, "samples": 16})
         )
-        write_color(Path("target.png"), made.color[0], made.mask[0])
+        save_image(Path("target.png"), made.color[0], made.mask[0])
         views[0]["image"] = "target.png"
         result = rendopt.fit(
             TEAPOT_SCENE, views=views, render={"renderer": fitter}, steps=70, out=False
@@ -283,7 +283,7 @@ class TestWorker:
                 struck[0].send_signal(blow)
 
         monkeypatch.setattr(process, "IDLE_SECONDS", 2)
-        monkeypatch.setattr("rendopt.reporting.terminal.ProgressBar.observe", observe)
+        monkeypatch.setattr("rendopt.reporting.monitor.ProgressBar.observe", observe)
         done = command("fit", TEAPOT_SCENE, REDNER, *TINY, "--out", "run")
         record = result_json("run")
         assert (done.exit_code, record["status"], message in done.stderr) == (1, "failed", True)

@@ -206,7 +206,7 @@ def test_memory_is_flat_from_step_to_step():
                 self[step.index] = tensor_bytes()
 
     job, meter = prepare(PER_VERTEX, [*TINY, "views.orbit=2"]), Meter()
-    objective, _ = objectives(job.scene, job.targets, job.weights, coarse_to_fine=False)
+    objective, _ = objectives(job.scene, job.goals[0], coarse_to_fine=False)
     rendopt.minimize(objective, job.parameters, steps=201, early_stop=False, observers=[meter])
     assert meter[20] == meter[200]
 

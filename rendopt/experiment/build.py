@@ -9,16 +9,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError, reading
-from ..fitting.loop import Parameter
+from ..errors import InputError, reading, suggestion
 from ..fitting.parameters import parameter
+from ..fitting.records import Parameter
 from ..formats import load_mesh
 from ..formats.images import image_size, read_color
 from ..geometry import shapes
 from ..names import FINISHES
 from ..renderers.devices import choose_device
-from ..scene import Camera, Light, Material, Mesh, RenderSettings, Scene, SceneObject, rotations
+from ..scene import (
+    Camera,
+    Light,
+    Material,
+    Mesh,
+    Model,
+    RenderSettings,
+    Scene,
+    SceneObject,
+    rotations,
+)
 from ..scene.camera import orbit
+from . import user_code
 from .config import Experiment
 from .schema import LightConfig, LookAtCamera, ObjectConfig, OrbitConfig, ViewConfig
 
@@ -42,11 +53,46 @@ def build_scenes(experiment: Experiment) -> tuple[Scene, Scene]:
     cameras = _cameras(experiment, [*objects.values(), *goal.values()])
     with experiment.at("views"):
         scene = Scene(objects, cameras, settings, device, lights=lights)
+    _check_keypoints(experiment, scene)
+    models = {}
+    for name, model in config.models.items():
+        with experiment.at("models", name):
+            models[name] = Model(
+                user_code.model(model.load, device), _array(model.code).float(), model.drives
+            )
+            scene = _with_models(scene, models)
     target = scene if goal is objects else Scene(goal, cameras, settings, device, lights=lights)
     for name, value in config.values.items():
         with experiment.at("values", name):
             scene[name] = _array(value)
     return scene, target
+
+
+def _with_models(scene: Scene, models: Mapping[str, Model]) -> Scene:
+    try:
+        return Scene(
+            scene.objects,
+            scene.cameras,
+            scene.settings,
+            scene.device,
+            lights=scene.lights,
+            models=models,
+        )
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"the model fails on its code: {type(error).__name__}: {error}") from error
+
+
+def _check_keypoints(experiment: Experiment, scene: Scene) -> None:
+    views = experiment.config.views
+    for index, view in enumerate(views if isinstance(views, list) else ()):
+        for name, rows in (view.keypoints or {}).items():
+            with experiment.at("views", index, "keypoints", name):
+                if name not in scene.objects:
+                    raise InputError(f"unknown object; {suggestion(name, scene.objects)}")
+                if max(row[0] for row in rows) >= (count := len(scene.objects[name].mesh.vertices)):
+                    raise InputError(f"the mesh has only {count} vertices, counted from 0")
 
 
 def make_leaves(experiment: Experiment, scene: Scene) -> dict[str, Parameter]:
@@ -143,7 +189,7 @@ def _camera(view: ViewConfig) -> Camera:
     camera = view.camera
     width, height = camera.width, camera.height
     if width is None or height is None:
-        if file := view.image or view.mask or view.depth:
+        if file := view.image or view.mask or view.depth or view.normal:
             size = image_size(Path(file))
         elif isinstance(camera, LookAtCamera):
             size = DEFAULT_SIDE, DEFAULT_SIDE

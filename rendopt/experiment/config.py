@@ -9,9 +9,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from .. import names
-from ..errors import InputError
+from ..errors import InputError, suggestion
 from .documents import Document, load_document, merged
-from .schema import Config, KeyProblem
+from .fields import KeyProblem
+from .schema import Config
 from .yaml_text import Keys
 
 Source = str | Path | Mapping[str, Any]
@@ -93,7 +94,7 @@ def _check_names(experiment: Experiment) -> None:
     config = experiment.config
     with experiment.at("lights"):
         types = {name: light.type for name, light in config.lights.items()}
-        owners = names.owners(config.objects, types)
+        owners = names.owners(config.objects, types, config.models)
         names.check_lights(config.render.shading, types)
     for name in config.values:
         with experiment.at("values", name):
@@ -103,5 +104,13 @@ def _check_names(experiment: Experiment) -> None:
             kind = names.split(name, owners)[1]
             if rival := next((r for r in names.rivals(name) if r in config.parameters), None):
                 raise InputError(f"{rival} sets the same thing: fit one of them")
-            if parameter.smoothing is not None and kind != "vertex_translation":
-                raise InputError("only vertex_translation takes `smoothing`")
+            if parameter.smoothing is not None and kind not in ("vertex_translation", "texture"):
+                raise InputError("only vertex_translation and texture take `smoothing`")
+    for name, model in config.models.items():
+        with experiment.at("models", name, "drives"):
+            if names.split(model.drives, owners)[1] == "code":
+                raise InputError("a model cannot drive a model")
+    for index, stage in enumerate(config.stages or ()):
+        for name in set(stage.parameters or ()) - config.parameters.keys():
+            message = f"'{name}' is not among `parameters`; {suggestion(name, config.parameters)}"
+            raise experiment.document.error(("stages", index, "parameters"), message)

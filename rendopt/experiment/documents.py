@@ -1,6 +1,7 @@
 """YAML files, `extends` and overrides, merged into plain data that remembers where it came from."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from ..errors import InputError, reading
 from .yaml_text import Keys, parse
 
-PATH_KEYS = ("mesh", "texture", "image", "mask", "depth", "init")
+PATH_KEYS = ("mesh", "texture", "image", "mask", "depth", "normal", "init", "code")
 """Text under these keys, and under `values`, names a file."""
 
 ALTERNATIVES = {"mesh": "shape", "shape": "mesh", "color": "texture", "texture": "color"}
@@ -132,15 +133,19 @@ def _plain(value: Any, folder: Path, keys: Keys) -> Any:
         return {str(k): _plain(v, folder, (*keys, str(k))) for k, v in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item, folder, (*keys, index)) for index, item in enumerate(value)]
+    if callable(value):
+        return value
     if hasattr(value, "detach"):
         value = value.detach().cpu().numpy()
     if hasattr(value, "tolist") and value.size <= 16:
         return value.tolist()
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if isinstance(value, str) and (script := re.fullmatch(r"(.+\.py)(:\w+)|(.+\.pt2)", value)):
+        return str(_resolved(folder, script[1] or script[3])) + (script[2] or "")
     if (
         isinstance(value, str)
-        and keys[0] != "losses"
+        and "losses" not in keys
         and (keys[-1] in PATH_KEYS or keys[0] == "values")
     ):
         return str(_resolved(folder, value))

@@ -13,13 +13,12 @@ import torch
 from torch.nn.functional import normalize
 
 from ..errors import InputError
-from ..fitting.loop import Outcome
+from ..fitting.records import Outcome
 from ..formats.export import write_glb, write_obj
 from ..scene import Mesh, Scene
 from ..scene.mesh import moved
-from . import yaml_text
+from . import user_code, yaml_text
 from .job import Job
-from .schema import LossConfig
 
 FORMAT = 1
 LARGEST_INLINE_ARRAY = 64
@@ -57,9 +56,9 @@ def _take(folder: Path) -> bool:
 def write_config(folder: Path, job: Job) -> None:
     """The whole experiment with its defaults filled in. Large arrays go into files beside it."""
     config = job.experiment.config
-    data = config.model_copy(update={"losses": LossConfig(**job.weights)}).model_dump(
-        exclude_none=True
-    )
+    data = config.model_dump(exclude_none=True)
+    if config.losses is None and config.stages is None:
+        data["losses"] = dict(job.goals[0].weights)
     if config.target is not None:
         data["target"]["objects"] |= dict.fromkeys(
             config.objects.keys() - config.target.objects.keys()
@@ -75,12 +74,23 @@ def write_config(folder: Path, job: Job) -> None:
         return f"inputs/{name}.npy"
 
     data["values"] = {name: stored(name, value) for name, value in data["values"].items()}
+    for name, model in data["models"].items():
+        model["code"] = stored(f"{name}.model", model["code"])
     for name, options in data["parameters"].items():
         options["lr"] = job.parameters[name].lr
         if "init" in options:
             options["init"] = stored(f"{name}.init", options["init"])
     kept = {key: value for key, value in data.items() if value != {}}
-    (folder / "config.yaml").write_text(yaml_text.dump(kept), encoding="utf-8")
+    (folder / "config.yaml").write_text(yaml_text.dump(_named(kept)), encoding="utf-8")
+
+
+def _named(value: Any) -> Any:
+    """The data with each callable replaced by its name."""
+    if isinstance(value, dict):
+        return {key: _named(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_named(item) for item in value]
+    return user_code.reference_to(value) if callable(value) else value
 
 
 def write_result(folder: Path, scene: Scene, outcome: Outcome) -> None:

@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..errors import InputError
-from ..fitting.loop import Parameter
-from ..fitting.losses import Targets
+from ..fitting.records import Parameter
+from ..fitting.stages import Goal
 from ..renderers import renderer_of
 from ..scene import Scene
 from ..scene.smooth_steps import smoothing_of
 from .build import build_scenes, make_leaves
 from .config import Experiment, Source, checked, load_experiment
-from .targets import build_targets
+from .targets import build_goals
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Job:
     scene: Scene
     """At its start, with a leaf for each parameter."""
     parameters: dict[str, Parameter]
-    targets: Targets
-    weights: dict[str, float]
+    goals: list[Goal]
+    """One for each stage."""
 
 
 def load_scene(source: Source, *overrides: str, **settings: Any) -> Scene:
@@ -51,11 +51,11 @@ def prepare(
         experiment = source
     else:
         experiment = load_experiment(source, overrides, settings)
-    scene, goal = build_scenes(experiment)
+    scene, shown = build_scenes(experiment)
     with experiment.at("render", "renderer"):
         renderer_of(scene)
-    targets, weights = build_targets(experiment, goal)
-    return Job(experiment, scene, make_leaves(experiment, scene), targets, weights)
+    goals = build_goals(experiment, shown)
+    return Job(experiment, scene, make_leaves(experiment, scene), goals)
 
 
 def _described(scene: Scene) -> tuple[str, Any]:
@@ -78,7 +78,7 @@ def _described(scene: Scene) -> tuple[str, Any]:
         origin = f"scene['{name}']"
         if name in scene.leaves:
             smoothing = smoothing_of(scene.leaves[name])
-            options = {"init": scene[name]} | ({"smoothing": smoothing.reach} if smoothing else {})
+            options = {"init": scene[name]} | ({"smoothing": smoothing.amount} if smoothing else {})
             document.set(["parameters", name], options, origin)
         elif tensor.requires_grad:
             raise InputError(

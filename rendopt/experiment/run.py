@@ -1,31 +1,27 @@
 """Runs an experiment: a fit, or a look at its start."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from ..errors import FitError
-from ..fitting.loop import Observer, Outcome, minimize
-from ..fitting.stages import objectives
-from ..renderers import render
-from ..reporting.preview import write_preview
-from ..reporting.reporter import Reporter
-from ..reporting.terminal import ProgressBar
+from ..displayable import Displayable
+from ..fitting.records import Observer, Outcome
+from ..reporting.monitor import monitor
+from ..reporting.preview import write_coverage, write_preview
+from ..reporting.reporter import Reporter, Window
 from ..scene import Scene
 from .config import Experiment, Source
 from .folder import claim, write_config, write_result
-from .job import Job, prepare
-
-LEAST_OVERLAP = 0.5
-"""A fit that stops improving with its masks overlapping less than this is stuck, not converged."""
+from .job import prepare
+from .staging import descend
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Outcome):
+class Result(Outcome, Displayable):
     scene: Scene
     """At the best values found."""
     parameters: dict[str, Tensor]
@@ -52,7 +48,7 @@ def fit(
             has leaves, they are what is fitted, and they end at the result.
         overrides: `key.path=value`, as on the command line.
         out: A new or empty folder. By default, a new one under results/. False writes nothing.
-        progress: Whether to show a progress bar.
+        progress: Whether to show a progress bar or, in a notebook, a live curve and picture.
         settings: Top-level keys to merge in, such as ``steps=50``.
 
     Raises:
@@ -64,18 +60,20 @@ def fit(
         message = f"nothing to fit; name a parameter, as in `parameters: {{{example}: {{}}}}`"
         raise job.experiment.document.error(("parameters",), message)
     folder = None if out is False else claim(out, job.experiment.name)
+    window = Window(job.scene, job.goals[0].targets)
     with ExitStack() as stack:
         observers: list[Observer] = []
         if folder is not None:
             write_config(folder, job)
-            observers.append(
-                reporter := stack.enter_context(Reporter(folder, job.scene, job.targets))
-            )
+            terms = list({name: None for goal in job.goals for name in goal.weights})
+            observers.append(reporter := stack.enter_context(Reporter(folder, window, terms)))
         if progress:
-            observers.append(stack.enter_context(ProgressBar(job.experiment.name)))
-        outcome = _descend(job, observers)
+            observers.append(live := monitor(window.picture, job.experiment.name))
+            stack.enter_context(live)
+        outcome = descend(job, observers)
         if folder is not None:
             reporter.finish(outcome)
+            write_coverage(folder, job.scene)
             write_result(folder, job.scene, outcome)
     values = {name: job.scene[name].detach().clone() for name in job.parameters}
     if isinstance(source, Scene):
@@ -88,37 +86,8 @@ def preview(experiment: Experiment, out: Path | None) -> Path:
     job = prepare(experiment)
     folder = claim(out, experiment.name)
     write_config(folder, job)
-    write_preview(folder, job.scene, job.targets)
+    write_preview(folder, job.scene, job.goals[0].targets)
     return folder
-
-
-def _descend(job: Job, observers: list[Observer]) -> Outcome:
-    config = job.experiment.config
-    objective, stages = objectives(job.scene, job.targets, job.weights, config.coarse_to_fine)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)
-        outcome = minimize(
-            objective,
-            job.parameters,
-            steps=config.steps,
-            early_stop=config.early_stop,
-            stages=stages,
-            observers=observers,
-        )
-    if outcome.status != "converged":
-        return outcome
-    try:
-        with torch.no_grad():
-            overlap = job.targets.overlap(render(job.scene))
-    except FitError as error:
-        return replace(outcome, status="failed", message=str(error))
-    if overlap is None or overlap >= LEAST_OVERLAP:
-        return outcome
-    message = (
-        f"the fit stopped improving with render and target overlapping by only {overlap:.0%}; "
-        "`rendopt render` shows where it starts"
-    )
-    return replace(outcome, status="stuck", message=message)
 
 
 @torch.no_grad()

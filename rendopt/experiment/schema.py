@@ -1,10 +1,8 @@
 """The typed schema of scene and experiment files. docs/config.md describes every key."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -12,106 +10,32 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
-    PlainValidator,
     Tag,
     model_validator,
 )
 
 from .. import names
 from ..errors import suggestion
-
-
-class KeyProblem(ValueError):
-    """A fault that belongs to one key of the mapping that is being checked."""
-
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
-
-
-def _numbers(value: Any) -> Any:
-    array = np.asarray(value, dtype=None if isinstance(value, np.ndarray) else object)
-    plain = array.dtype != object or all(type(item) in (int, float) for item in array.flat)
-    if not plain or not array.size or array.dtype.kind not in "iufO":
-        raise ValueError(
-            f"expected a number, or lists of numbers of equal length, not {value!r:.60}"
-        )
-    if not np.isfinite(array := array.astype(float)).all():
-        raise ValueError("holds NaN or infinity")
-    return array
-
-
-def _shaped(*shapes: tuple[int, ...]) -> Any:
-    """Numbers in one of some shapes. A 3x3 matrix may also be nine numbers, row by row."""
-
-    def check(value: Any) -> Any:
-        array = _numbers(value)
-        if array.shape == (9,) and (3, 3) in shapes:
-            array = array.reshape(3, 3)
-        if array.shape not in shapes:
-            words = {
-                (): "one number",
-                (3,): "3 numbers",
-                (3, 3): "a 3x3 matrix",
-                (9, 3): "9 rows of 3",
-            }
-            expected = " or ".join(words[shape] for shape in shapes)
-            raise ValueError(f"expected {expected}, not shape {array.shape}")
-        return array.tolist()
-
-    return PlainValidator(check)
-
-
-def _array_or_file(value: Any) -> Any:
-    if not isinstance(value, str):
-        return _numbers(value)
-    if not value.lower().endswith(".npy"):
-        raise ValueError(f"expected numbers or a .npy file, not '{Path(value).name}'")
-    return _existing(value)
-
-
-def _bounds(value: Any) -> Any:
-    if not isinstance(value, list) or len(value) != 2:
-        raise ValueError("expected [low, high]; either may be null")
-    open_ends = (-np.inf, np.inf)
-    return [
-        None if bound is None or np.array_equal(bound, end) else _numbers(bound).tolist()
-        for bound, end in zip(value, open_ends, strict=True)
-    ]
-
-
-def _existing(path: str) -> str:
-    if not Path(path).is_file():
-        raise ValueError(f"{path}: no such file")
-    return path
-
-
-def _positive(value: Any) -> Any:
-    if np.min(value) <= 0:
-        raise ValueError("must be above 0")
-    return value
-
-
-def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise ValueError(f"unknown device '{name}'; expected auto, cpu, cuda or cuda:N")
-    return name
-
-
-Vector = Annotated[Any, _shaped((3,))]
-Matrix = Annotated[Any, _shaped((3, 3))]
-Values = Annotated[Any, PlainValidator(_array_or_file)]
-File = Annotated[str, AfterValidator(_existing)]
-Count = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
-Side = Annotated[Count, Field(ge=1, le=16384)]
-FieldOfView = Annotated[float, Field(gt=0, lt=180)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0)]
-Weight = Annotated[float, Field(ge=0)]
+from .fields import (
+    AtLeastOne,
+    Bounds,
+    Code,
+    Count,
+    Device,
+    FieldOfView,
+    File,
+    KeypointRows,
+    KeyProblem,
+    Matrix,
+    Positive,
+    Share,
+    Side,
+    Values,
+    Vector,
+    Weight,
+    positive,
+    shaped,
+)
 
 
 class Section(BaseModel):
@@ -139,8 +63,8 @@ class ObjectConfig(Section):
     roughness: Share | None = None
     metalness: Share | None = None
     translation: Vector = [0, 0, 0]
-    rotation: Annotated[Any, _shaped((3,), (3, 3))] = [0, 0, 0]
-    scale: Annotated[Any, _shaped((), (3,)), AfterValidator(_positive)] = 1
+    rotation: Annotated[Any, shaped((3,), (3, 3))] = [0, 0, 0]
+    scale: Annotated[Any, shaped((), (3,)), AfterValidator(positive)] = 1
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
@@ -186,10 +110,12 @@ class ViewConfig(Section):
     mask: File | None = None
     depth: File | None = None
     depth_scale: Positive = 1.0
+    normal: File | None = None
+    keypoints: dict[str, KeypointRows] | None = None
 
 
 class OrbitConfig(Section):
-    orbit: Annotated[Count, Field(ge=1)] = 1
+    orbit: AtLeastOne = 1
     width: Side = 512
     height: Side = 512
     fov: FieldOfView = 45
@@ -203,12 +129,12 @@ class OrbitConfig(Section):
 
 class LightConfig(Section):
     type: Literal["ambient", "directional", "point", "spot", "harmonic", "area", "environment"]
-    intensity: Annotated[Any, _shaped((), (3,))] | None = None
+    intensity: Annotated[Any, shaped((), (3,))] | None = None
     position: Vector | None = None
     direction: Vector | None = None
     exponent: Weight | None = None
     falloff: bool | None = None
-    coefficients: Annotated[Any, _shaped((9, 3))] | None = None
+    coefficients: Annotated[Any, shaped((9, 3))] | None = None
     size: Positive | None = None
     image: File | None = None
 
@@ -230,10 +156,10 @@ class LightConfig(Section):
 class RenderConfig(Section):
     renderer: Literal["raster", "redner"] = "raster"
     shading: Literal["albedo", "normals", "lit", "pathtraced"] = "albedo"
-    samples: Annotated[Count, Field(ge=1)] = 4
+    samples: AtLeastOne = 4
     mip_bias: float = 0.0
-    bounces: Annotated[Count, Field(ge=1)] = 1
-    device: Annotated[str, AfterValidator(_device)] = "auto"
+    bounces: AtLeastOne = 1
+    device: Device = "auto"
 
     @model_validator(mode="after")
     def _within_the_renderer(self) -> Self:
@@ -266,16 +192,66 @@ class TargetConfig(Section):
 class ParameterConfig(Section):
     init: Values | None = None
     lr: Positive | None = None
-    bounds: Annotated[Any, PlainValidator(_bounds)] | None = None
+    bounds: Bounds | None = None
     smoothing: Weight | None = None
     remesh: Literal[False] | None = None
 
 
-class LossConfig(Section):
-    color: Weight = 0
-    mask: Weight = 0
-    depth: Weight = 0
-    normal: Weight = 0
+class CustomLoss(Section):
+    function: Code
+    weight: Weight = 1.0
+
+
+def _loss_kind(value: Any) -> str:
+    return "<function>" if isinstance(value, dict | CustomLoss) else "<weight>"
+
+
+def _known_losses(losses: Any) -> Any:
+    """A function may be given without a weight."""
+    if not isinstance(losses, dict):
+        return losses
+    whole = {
+        k: {"function": v} if callable(v) or (isinstance(v, str) and ":" in v) else v
+        for k, v in losses.items()
+    }
+    for name, value in whole.items():
+        if not isinstance(value, dict) and name not in names.LOSS_TARGETS:
+            raise KeyProblem(name, f"unknown loss; {suggestion(name, names.LOSS_TARGETS)}")
+        if isinstance(value, dict) and (
+            name in names.LOSS_TARGETS
+            or name in ("step", "stage", "seconds", "loss")
+            or not name.isidentifier()
+        ):
+            raise KeyProblem(
+                name, "a loss of your own needs a new name, of letters, digits and '_'"
+            )
+    return whole
+
+
+Losses = Annotated[
+    dict[
+        str,
+        Annotated[
+            Annotated[Weight, Tag("<weight>")] | Annotated[CustomLoss, Tag("<function>")],
+            Discriminator(_loss_kind),
+        ],
+    ],
+    BeforeValidator(_known_losses),
+]
+
+
+class ModelConfig(Section):
+    load: Code
+    code: Values
+    drives: str
+
+
+class StageConfig(Section):
+    parameters: Annotated[list[str], Field(min_length=1)] | None = None
+    resolution: Positive | None = None
+    losses: Losses | None = None
+    steps: Count | None = None
+    batch: AtLeastOne | None = None
 
 
 class Config(Section):
@@ -287,11 +263,36 @@ class Config(Section):
     ] = Field(default_factory=OrbitConfig)
     render: RenderConfig = Field(default_factory=RenderConfig)
     lights: Annotated[dict[str, LightConfig], AfterValidator(_file_safe)] = {}
+    models: Annotated[dict[str, ModelConfig], AfterValidator(_file_safe)] = {}
     values: dict[str, Values] = {}
     target: TargetConfig | None = None
     parameters: dict[str, ParameterConfig] = {}
-    losses: LossConfig | None = None
+    losses: Losses | None = None
+    stages: Annotated[list[StageConfig], Field(min_length=1)] | None = None
+    batch: AtLeastOne | None = None
     steps: Count = 200
     early_stop: bool = True
     coarse_to_fine: bool = True
     seed: Annotated[Count, Field(lt=2**63)] = 0
+
+    @property
+    def planned_stages(self) -> list[StageConfig]:
+        return self.stages or [StageConfig()]
+
+    @property
+    def stage_steps(self) -> list[int]:
+        """Stages without `steps` share what the others leave. All shrink alike to fit `steps`."""
+        given = [stage.steps for stage in self.planned_stages]
+        spare = max(self.steps - sum(filter(None, given)), 0) // max(given.count(None), 1)
+        steps = [spare if own is None else own for own in given]
+        return (
+            steps if sum(steps) <= self.steps else [own * self.steps // sum(steps) for own in steps]
+        )
+
+    @model_validator(mode="after")
+    def _room_for_stages(self) -> Self:
+        """Unless `steps` is given, it grows to hold the stages, with 200 for those that give none."""
+        given = [stage.steps for stage in self.planned_stages]
+        if "steps" not in self.model_fields_set:
+            self.steps = sum(filter(None, given)) + self.steps * (None in given)
+        return self

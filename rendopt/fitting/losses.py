@@ -1,65 +1,68 @@
-"""Target images, and the losses that compare a rendering with them."""
+"""The losses that compare a rendering with its targets."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, mse_loss
+from torch.nn.functional import l1_loss, mse_loss
 
-from ..renderers import Rendering
+from ..renderers import Rendering, Viewport
+from ..scene import Scene
+from .targets import Targets
 
-
-@dataclass(frozen=True)
-class Targets:
-    """What the views should show."""
-
-    images: dict[str, Tensor]
-    """Any of `color`, `mask`, `depth` and `normal`, shaped as in a `Rendering`."""
-    known: dict[str, Tensor] = field(default_factory=dict)
-    """For an image that only some views have: (views,), 1 for those and 0 for the rest."""
-
-    def resized(self, width: int, height: int) -> Self:
-        """Area averages. Depth is averaged over the pixels that have one."""
-
-        def pooled(image: Tensor) -> Tensor:
-            planes = image.reshape(*image.shape[:3], -1).permute(0, 3, 1, 2)
-            small = adaptive_avg_pool2d(planes, (height, width)).permute(0, 2, 3, 1)
-            return small.reshape(len(image), height, width, *image.shape[3:]).contiguous()
-
-        images = {name: pooled(image) for name, image in self.images.items()}
-        if "depth" in images:
-            images["depth"] /= pooled((self.images["depth"] > 0).float()).clamp_min(1e-6)
-        return type(self)(images, self.known)
-
-    def overlap(self, rendering: Rendering) -> float | None:
-        """Intersection over union of the masks, if there are any."""
-        if "mask" not in self.images:
-            return None
-        target, mask = self.images["mask"], self.where_known("mask", rendering.mask)
-        union = float(torch.maximum(mask, target).sum())
-        return float(torch.minimum(mask, target).sum()) / union if union else None
-
-    def where_known(self, name: str, image: Tensor) -> Tensor:
-        """An image, zeroed like its target in the views that lack one."""
-        if name not in self.known:
-            return image
-        return image * self.known[name].view(-1, *[1] * (image.ndim - 1))
+ROBUST_SCALE = 0.1
+SSIM_TAPS, SSIM_SIGMA = 11, 1.5
 
 
-def compare(
-    rendering: Rendering, targets: Targets, weights: Mapping[str, float], size: float
-) -> dict[str, Tensor]:
-    """Weighted mean squared errors. Depth is measured in `size`, the scene's diagonal."""
-    terms = {}
-    for name, weight in weights.items():
-        target = targets.images[name]
-        if name == "depth":
-            # A hole in either image is no measurement, and adds nothing.
-            error = (rendering.premultiplied_depth - target * rendering.mask) * (target > 0)
-            loss = (error / size).square().mean()
-        else:
-            loss = mse_loss(targets.where_known(name, getattr(rendering, name)), target)
-        terms[name] = weight * loss
-    return terms
+def robust(image: Tensor, target: Tensor) -> Tensor:
+    """Cauchy's loss on (..., C) pixels: squared error up to about 0.1, and only logarithmic beyond."""
+    error = (image - target).square().mean(-1)
+    return (error / ROBUST_SCALE**2).log1p().mean() * ROBUST_SCALE**2
+
+
+def ssim(image: Tensor, target: Tensor) -> Tensor:
+    """The mean structural similarity of (views, H, W, C) images in 0 to 1 (Wang et al. 2004)."""
+    x, y = image.permute(0, 3, 1, 2), target.permute(0, 3, 1, 2)
+    down, across = (_blur(size, image) for size in x.shape[2:])
+    moments = down @ torch.stack([x, y, x * x + y * y, x * y]) @ across.T
+    mean_x, mean_y, squares, product = moments.unbind()
+    both, each = mean_x * mean_y, mean_x.square() + mean_y.square()
+    likeness = (2 * both + 0.01**2) * (2 * (product - both) + 0.03**2)
+    similarity: Tensor = (likeness / ((each + 0.01**2) * (squares - each + 0.03**2))).mean()
+    return similarity
+
+
+def _blur(size: int, like: Tensor) -> Tensor:
+    """A Gaussian window at every place where it fits, as a matrix: faster than a convolution."""
+    taps = min(SSIM_TAPS, size)
+    offsets = torch.arange(size) - torch.arange(size - taps + 1)[:, None] - (taps - 1) / 2
+    weights = (-0.5 * (offsets / SSIM_SIGMA) ** 2).exp() * (offsets.abs() < taps / 2)
+    return (weights / weights.sum(1, keepdim=True)).to(like)
+
+
+MEASURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "color_l1": l1_loss,
+    "color_robust": robust,
+    "ssim": lambda image, target: 1 - ssim(image, target),
+}
+"""Those that are not the mean squared error."""
+
+
+def image_loss(name: str, kind: str, rendering: Rendering, targets: Targets, size: float) -> Tensor:
+    """A loss on one kind of image. Depth is measured in `size`, the scene's diagonal."""
+    target = targets.images[kind]
+    if kind == "depth":  # A hole in either image is no measurement, and adds nothing.
+        error = (rendering.premultiplied_depth - target * rendering.mask) * (target > 0)
+        return (error / size).square().mean()
+    return MEASURES.get(name, mse_loss)(targets.where_known(kind, getattr(rendering, kind)), target)
+
+
+def keypoint_loss(scene: Scene, targets: Targets) -> Tensor:
+    """The mean squared distance of vertices from their pixels, over the image's longer side."""
+    projections, errors = Viewport.of(scene).projections, []
+    for name, (views, vertices, pixels) in targets.keypoints.items():
+        matrices = projections.index_select(0, views)
+        points = scene.vertices(name).index_select(0, vertices).double()
+        seen = (matrices[..., :3] @ points[..., None])[..., 0] + matrices[..., 3]
+        errors.append(seen[:, :2] / seen[:, 2:] - pixels)
+    return (torch.cat(errors) / max(scene.width, scene.height)).square().sum(1).mean().float()

@@ -1,14 +1,11 @@
 """Default step sizes and bounds for a scene's leaves. All of them follow the scene's size."""
 
-import math
 from typing import Any
-
-import torch
 
 from .. import names
 from ..errors import InputError
 from ..scene import Scene
-from .loop import Parameter
+from .records import Parameter
 
 STEP = 0.02
 """The first step, as a share of the parameter's natural scale."""
@@ -16,7 +13,7 @@ STEP = 0.02
 
 def parameter(scene: Scene, name: str, lr: float | None = None, bounds: Any = None) -> Parameter:
     """How to step one of the scene's leaves. `bounds` is (low, high), with None for open."""
-    owner, kind = names.split(name, scene.owners)
+    _, kind = names.split(name, scene.owners)
     leaf = scene.leaves[name]
     if bounds is None and kind in names.LOOKS:
         bounds = 0.0, max(1.0, float(leaf.detach().max()))
@@ -24,27 +21,18 @@ def parameter(scene: Scene, name: str, lr: float | None = None, bounds: Any = No
         bounds = 0.0, None if kind == "intensity" else 1.0
     if bounds is None and kind in ("scale", "focal"):
         bounds = 1e-3 * float(leaf.detach().min()), None
-    limits = None
-    if bounds is not None:
-        if kind in ("rotation", "pose"):
-            raise InputError(f"{name} cannot have bounds")
-        low, high = (
-            torch.as_tensor(open_end if bound is None else bound).to(leaf)
-            for bound, open_end in zip(bounds, (-math.inf, math.inf), strict=True)
-        )
-        if any(bound.ndim and bound.shape != leaf.shape[-bound.ndim :] for bound in (low, high)):
-            raise InputError(
-                f"each bound of {name} must be a number, or fit shape {tuple(leaf.shape)}"
-            )
-        if (low > high).any():
-            raise InputError(f"the lower bound of {name} is above the upper one")
-        limits = low, high
+    if bounds is not None and kind in ("rotation", "pose"):
+        raise InputError(f"{name} cannot have bounds")
     # Detail keeps arriving to the end of a fit of many numbers, while a few can be pinned down.
     decay = 0.03 if kind in ("vertex_translation", "vertex_colors", "texture") else 1e-3
-    return Parameter(leaf, lr or STEP * _natural_scale(scene, owner, kind), decay, limits)
+    made = Parameter(leaf, lr or STEP * natural_scale(scene, name), decay, bounds)
+    made.limits(name)
+    return made
 
 
-def _natural_scale(scene: Scene, owner: str, kind: str) -> float:
+def natural_scale(scene: Scene, name: str) -> float:
+    """About the largest change in a leaf that a fit could need."""
+    owner, _, kind = name.rpartition(".")
     if kind == "translation":
         return scene.objects[owner].size
     if kind == "vertex_translation":
@@ -60,4 +48,4 @@ def _natural_scale(scene: Scene, owner: str, kind: str) -> float:
         )
     if kind == "principal_point":
         return max(scene.width, scene.height) / 2
-    return 2.0  # Radians, half diagonals and colours.
+    return 2.0  # Radians, half diagonals, colours and codes.

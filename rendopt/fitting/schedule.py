@@ -30,10 +30,13 @@ class Schedule:
         """Forget the losses so far, since those that follow are not comparable."""
         self._mark, self._waited = math.inf, 0
 
-    def advance(self, loss: float) -> None:
+    def advance(self, loss: float | None) -> None:
+        """Count a step. A loss of None is too noisy to judge by."""
         self.progress += (1 - self.progress) / self._left
         self._left -= 1
-        if self._mark == math.inf or loss < self._mark - LEAST_GAIN * abs(self._mark):
+        if loss is None:
+            self._waited = 0
+        elif self._mark == math.inf or loss < self._mark - LEAST_GAIN * abs(self._mark):
             self._mark, self._waited = loss, 0
         else:
             self._waited += 1

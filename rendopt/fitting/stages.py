@@ -1,14 +1,19 @@
-"""A scene's objective, and the coarser ones that lead up to it."""
+"""A scene's objective, and the coarser or cheaper ones that lead up to it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
-from ..renderers import render
+from ..names import LOSS_TARGETS
+from ..renderers import Rendering, render
 from ..scene import Scene
 from ..scene.smooth_steps import smoothing_of
-from .loop import Objective, Stage
-from .losses import Targets, compare
+from . import priors
+from .losses import image_loss, keypoint_loss
+from .records import Objective, Stage
+from .targets import Targets
 
 COARSE_STAGES = ((0.25, 4), (0.55, 2))
 """Until what progress each lasts, and how many times smaller its images are."""
@@ -16,34 +21,100 @@ COARSE_STAGES = ((0.25, 4), (0.55, 2))
 SMALLEST_SIDE = 48
 LARGEST_FIRST_SIDE = 256
 
+PRIORS = {"smoothness": priors.smoothness, "distance": priors.distance}
 
-def objectives(
-    scene: Scene, targets: Targets, weights: Mapping[str, float], coarse_to_fine: bool
-) -> tuple[Objective, list[Stage]]:
-    """The loss at full size, and the stages before it.
+CustomLoss = Callable[[Rendering, Scene], Tensor]
 
-    Small images cost little, and blur the detail in which a far start would catch. Per-vertex
-    smoothing narrows in step with them.
+
+@dataclass(frozen=True)
+class Goal:
+    """What a fit lowers."""
+
+    targets: Targets
+    weights: Mapping[str, float]
+    functions: Mapping[str, CustomLoss] = field(default_factory=dict)
+    """For the weights that are not built in."""
+    batch: int | None = None
+    """How many views each step renders. By default, all."""
+    resolution: float = 1.0
+    """A share of the cameras' size."""
+
+
+def batches(scene: Scene, batch: int | None, shuffle: bool = False) -> list[list[int] | None]:
+    """All views, `batch` at a time. None stands for all at once."""
+    count = len(scene.cameras)
+    if batch is None or batch >= count:
+        return [None]
+    return [
+        part.tolist() for part in (torch.randperm if shuffle else torch.arange)(count).split(batch)
+    ]
+
+
+def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objective, list[Stage]]:
+    """The loss of all views at the goal's resolution, and the stages that stand in for it.
+
+    Small images cost little, and blur the detail in which a far start would catch. Smoothing narrows
+    in step with them.
     """
+    width, height = (max(1, round(n * goal.resolution)) for n in (scene.width, scene.height))
     smoothings = [s for leaf in scene.leaves.values() if (s := smoothing_of(leaf))]
+    unrendered = {name: make(scene) for name, make in PRIORS.items() if name in goal.weights}
+    if "keypoints" in goal.weights:
+        unrendered["keypoints"] = lambda: keypoint_loss(scene, goal.targets)
+    all_views = batches(scene, goal.batch)
 
-    def objective(stage: int, shrink: int) -> Objective:
-        width, height = scene.width // shrink, scene.height // shrink
-        own = targets if shrink == 1 else targets.resized(width, height)
+    def objective(stage: int, shrink: int) -> Callable[[list[int] | None], dict[str, Tensor]]:
+        size = width // shrink, height // shrink
+        targets = (
+            goal.targets if size == (scene.width, scene.height) else goal.targets.resized(*size)
+        )
 
-        def loss() -> dict[str, Tensor]:
+        def loss(views: list[int] | None) -> dict[str, Tensor]:
             for smoothing in smoothings:
                 smoothing.stage = stage
-            return compare(render(scene, width=width, height=height), own, weights, scene.size)
+            terms = {name: term() for name, term in unrendered.items()}
+            if len(terms) < len(goal.weights):
+                rendering, own = (
+                    render(scene, views=views, width=size[0], height=size[1]),
+                    targets.of(views),
+                )
+                for name in (name for name in goal.weights if name not in unrendered):
+                    if name in goal.functions:
+                        terms[name] = goal.functions[name](rendering, scene)
+                    else:
+                        terms[name] = image_loss(
+                            name, LOSS_TARGETS[name], rendering, own, scene.size
+                        )
+            return {name: weight * terms[name] for name, weight in goal.weights.items()}
 
         return loss
 
-    stages = []
-    side = min(scene.width, scene.height)
+    def shuffled() -> Iterator[list[int] | None]:
+        while True:
+            yield from batches(scene, goal.batch, shuffle=True)
+
+    def stage_of(loss: Callable[[list[int] | None], dict[str, Tensor]], until: float) -> Stage:
+        return Stage(lambda: loss(next(chosen)), until, noisy=len(all_views) > 1)
+
+    chosen, stages, side = shuffled(), [], min(width, height)
     extra = 2 ** ((side - 1) // (COARSE_STAGES[0][1] * LARGEST_FIRST_SIDE)).bit_length()
     for stage, (until, shrink) in enumerate(COARSE_STAGES if coarse_to_fine else ()):
-        shrink *= extra
+        # A user's own loss may expect images of one size.
+        shrink = 1 if goal.functions.keys() & goal.weights.keys() else shrink * extra
         while shrink > 1 and side // shrink < SMALLEST_SIDE:
             shrink //= 2
-        stages.append(Stage(objective(stage, shrink), until))
-    return objective(len(COARSE_STAGES), 1), stages
+        stages.append(stage_of(objective(stage, shrink), until))
+    fine = objective(len(COARSE_STAGES), 1)
+    if len(all_views) == 1:
+        return lambda: fine(None), stages
+
+    @torch.no_grad()
+    def whole() -> dict[str, Tensor]:
+        """Only the start and the end are judged on every view, so this needs no gradient."""
+        parts = [(fine(views), len(views or ()) / len(scene.cameras)) for views in all_views]
+        return {
+            name: torch.stack([terms[name] * share for terms, share in parts]).sum()
+            for name in goal.weights
+        }
+
+    return whole, [*stages, stage_of(fine, 1.0)]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..geometry.topology import group_equal_rows
 from ..scene import Mesh
-from .images import to_bytes, to_srgb, write_color
+from .images import save_image, to_bytes, to_srgb
 
 GL_CLAMP_TO_EDGE = 33071
 MATTE = " (matte)"
@@ -45,10 +45,11 @@ def _lines(pattern: str, rows: Tensor) -> str:
 
 
 def _write_library(path: Path, mesh: Mesh) -> None:
-    textures = dict.fromkeys(m.texture for m in mesh.materials if m.texture is not None)
-    names = {t: f"{path.stem}.{k}.png" if k else f"{path.stem}.png" for k, t in enumerate(textures)}
+    names = {
+        t: f"{path.stem}.{k}.png" if k else f"{path.stem}.png" for k, t in enumerate(mesh.textures)
+    }
     for texture, name in names.items():
-        write_color(path.with_name(name), texture)
+        save_image(path.with_name(name), texture)
     lines = []
     for index, material in enumerate(mesh.materials):
         # Some programs multiply by Kd and some let a texture replace it. White suits both.

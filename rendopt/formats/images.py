@@ -53,14 +53,26 @@ def read_depth(path: Path) -> Tensor:
     return depth.nan_to_num(0, 0, 0).clamp_min(0)
 
 
+def read_normal(path: Path) -> tuple[Tensor, Tensor]:
+    """(H, W, 3) unit normals and their coverage. Integers hold (n + 1) / 2, and floats n itself."""
+    pixels, alpha = _split_alpha(read_pixels(path))
+    if pixels.shape[2] != 3:
+        raise InputError(f"{path}: a normal map needs three channels")
+    normal = to_unit(pixels) if pixels.dtype.kind == "f" else 2 * to_unit(pixels) - 1
+    length = normal.norm(dim=2, keepdim=True)
+    # A background of black, or of zeros, decodes to nothing like unit length.
+    found = ((length > 0.5) & (length < 1.3)).float()
+    return normal / length.clamp_min(0.5) * found, found[..., 0] if alpha is None else alpha
+
+
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height, upright."""
     height, width = read_pixels(path, holes=True).shape[:2]
     return width, height
 
 
-def write_color(path: Path, color: Tensor, mask: Tensor | None = None) -> None:
-    """Save linear colour as 8-bit sRGB. With a mask, the colour is premultiplied and gets alpha."""
+def save_image(path: str | Path, color: Tensor, mask: Tensor | None = None) -> None:
+    """Save linear (H, W, 3) colour as 8-bit sRGB. With a mask, the colour is premultiplied and gets alpha."""
     if mask is None:
         pixels = to_srgb(color)
     else:

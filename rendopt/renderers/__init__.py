@@ -9,7 +9,16 @@ from .raster import Fragments, Rasteriser
 from .redner import Redner
 from .viewport import Viewport
 
-__all__ = ["Fragments", "Gloss", "Rendering", "illuminate", "rasterize", "render", "renderer_of"]
+__all__ = [
+    "Fragments",
+    "Gloss",
+    "Rendering",
+    "Viewport",
+    "illuminate",
+    "rasterize",
+    "render",
+    "renderer_of",
+]
 
 RENDERERS: dict[str, type[Renderer]] = {"raster": Rasteriser, "redner": Redner}
 

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from ..displayable import Displayable
 from ..scene import Scene
 from .viewport import Viewport
 
 
-class Rendering:
+class Rendering(Displayable):
     """Images of a scene at one moment: float32, row 0 on top, linear light.
 
     Depth and normals are shaded when first read, from the scene as it was when it was rendered.

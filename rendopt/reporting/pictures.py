@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from torch.nn.functional import interpolate, max_pool2d
 
-from ..fitting.losses import Targets
+from ..fitting.targets import Targets
 from ..formats.images import to_bytes, to_srgb
 from ..renderers import Rendering
 
@@ -29,7 +29,7 @@ class Comparison:
 
     target: Tensor
     render: Tensor
-    """Each shows colour if its target has any, else depth, else the mask."""
+    """Each shows colour if its target has any, else normals, depth or the mask."""
 
     @classmethod
     def of(cls, rendering: Rendering, targets: Targets, views: list[int]) -> Self:
@@ -49,8 +49,8 @@ class Comparison:
     def panels(self) -> dict[str, Tensor]:
         error = (self.render - self.target).abs().amax(dim=-1)
         return {
-            "target": _shown(self.target),
-            "render": _shown(self.render),
+            "target": shown(self.target),
+            "render": shown(self.render),
             "difference": _heat(error),
         }
 
@@ -59,7 +59,7 @@ class Comparison:
         mixed = self.render / 2 + self.target * (1 - self.render[..., 3:] / 2)
         inside = (self.render[..., 3] > 0.5).float()
         edge = (max_pool2d(inside, 3, stride=1, padding=1) - inside)[..., None]
-        return torch.lerp(_shown(mixed), to_srgb(torch.tensor(OUTLINE)), edge)
+        return torch.lerp(shown(mixed), to_srgb(torch.tensor(OUTLINE)), edge)
 
 
 def sheet(panels: Mapping[str, Tensor], caption: str) -> Image.Image:
@@ -84,6 +84,11 @@ def _pair(rendering: Rendering, row: int, targets: Targets, view: int) -> tuple[
         if name not in targets.known or targets.known[name][view]
     }
     mask = rendering.mask[row]
+    if "color" not in has and "normal" in has:
+        target, own = has["mask"], rendering.normal[row]
+        return _rgba((has["normal"] + target[..., None]) / 2, target), _rgba(
+            (own + mask[..., None]) / 2, mask
+        )
     if "color" in has:
         if "mask" not in has:  # An image without a mask is compared with a render on black.
             return _rgba(has["color"], mask * 0 + 1), _rgba(rendering.color[row], mask * 0 + 1)
@@ -104,7 +109,7 @@ def _rgba(color: Tensor, mask: Tensor) -> Tensor:
     return torch.cat([color.expand(*mask.shape, 3), mask[..., None]], dim=-1)
 
 
-def _shown(rgba: Tensor) -> Tensor:
+def shown(rgba: Tensor) -> Tensor:
     return to_srgb(rgba[..., :3] + (1 - rgba[..., 3:]) * torch.tensor(BACKDROP))
 
 

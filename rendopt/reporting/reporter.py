@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from ..errors import FitError
-from ..fitting.loop import Outcome, Step
-from ..fitting.losses import Targets
+from ..fitting.records import Outcome, Step
+from ..fitting.targets import Targets
 from ..renderers import render
 from ..scene import Scene
 from . import curves
@@ -25,17 +25,32 @@ MOST_WAITING = 16
 """Pictures that may wait to be written. Past that the loop waits, so memory stays flat."""
 
 
-class Reporter:
-    """The loop's thread only renders the few views that are shown. The rest happens off it."""
+class Window:
+    """The few views of a fit that its pictures show."""
 
-    def __init__(self, folder: Path, scene: Scene, targets: Targets) -> None:
-        self._folder, self._scene = folder, scene
-        count = len(scene.cameras)
+    def __init__(self, scene: Scene, targets: Targets) -> None:
+        self._scene, self._targets, count = scene, targets, len(scene.cameras)
         shown = min(count, MOST_VIEWS)
         self._views = [round(k * count / shown) for k in range(shown)]
         zoom = PANEL_SIDES[shown - 1] / max(scene.width, scene.height)
-        self._width, self._height = (max(1, round(zoom * n)) for n in (scene.width, scene.height))
-        self._targets = targets
+        self._size = [max(1, round(zoom * n)) for n in (scene.width, scene.height)]
+
+    @torch.no_grad()
+    def compare(self) -> Comparison:
+        return Comparison.of(render(self._scene, views=self._views), self._targets, self._views)
+
+    def draw(self, comparison: Comparison, caption: str) -> Image.Image:
+        return sheet(comparison.resized(*self._size).panels(), caption)
+
+    def picture(self) -> Image.Image:
+        return self.draw(self.compare(), "")
+
+
+class Reporter:
+    """The loop's thread only renders the few views that are shown. The rest happens off it."""
+
+    def __init__(self, folder: Path, window: Window, terms: list[str]) -> None:
+        self._folder, self._window, self._terms = folder, window, terms
         self._rows: list[Step] = []
         self._frames: list[Path] = []
         self._next_frame = 0
@@ -70,21 +85,15 @@ class Reporter:
         if self._next_frame:
             self._later(curves.plot, self._folder / "metrics.csv", self._folder / "loss.png")
 
-    @torch.no_grad()
     def _frame(self, name: str, caption: str) -> None:
         self._flush_rows()
-        rendering = render(self._scene, views=self._views)
-        comparison = Comparison.of(rendering, self._targets, self._views)
+        comparison = self._window.compare()
         self._frames.append(path := self._folder / "progress" / name)
-        self._later(self._draw, comparison, caption, path)
-
-    def _draw(self, comparison: Comparison, caption: str, path: Path) -> None:
-        panels = comparison.resized(self._width, self._height).panels()
-        sheet(panels, caption).save(path, compress_level=1)
+        self._later(lambda: self._window.draw(comparison, caption).save(path, compress_level=1))
 
     def _flush_rows(self) -> None:
         rows, self._rows = self._rows, []
-        self._later(curves.append_rows, self._folder / "metrics.csv", rows)
+        self._later(curves.append_rows, self._folder / "metrics.csv", rows, self._terms)
 
     def _later(self, work: Callable[..., None], *arguments: Any) -> None:
         """Queue work, and raise here any error that earlier work met."""

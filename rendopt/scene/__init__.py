@@ -3,8 +3,9 @@
 from .camera import Camera
 from .light import Light
 from .mesh import Material, Mesh
+from .model import Model
 from .placed import SceneObject
 from .scene import Scene
 from .settings import RenderSettings
 
-__all__ = ["Camera", "Light", "Material", "Mesh", "RenderSettings", "Scene", "SceneObject"]
+__all__ = ["Camera", "Light", "Material", "Mesh", "Model", "RenderSettings", "Scene", "SceneObject"]

@@ -10,16 +10,19 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..geometry.normals import ShadingNormals
+from ..geometry.texels import unwrap
 
 Record = TypeVar("Record")
 
 
 def moved(record: Record, device: torch.device) -> Record:
-    """A dataclass with all the tensors in it on `device`. It is copied only if one has to move."""
+    """Dataclasses with all their tensors on `device`. Each is copied only if one has to move."""
 
     def move(value: Any) -> Any:
         if isinstance(value, Tensor):
             return value.to(device)
+        if isinstance(value, dict):
+            return {key: move(item) for key, item in value.items()}
         if isinstance(value, tuple):
             items = tuple(map(move, value))
             return value if all(map(operator.is_, items, value)) else items
@@ -92,12 +95,28 @@ class Mesh:
             raise InputError(f"colors must have shape {expected}, not {actual}")
         if self.face_materials is not None:
             _check_indices("materials", self.face_materials, (count,), len(self.materials))
-        if self.uvs is None and any(m.texture is not None for m in self.materials):
+        if self.uvs is None and self.textures:
             raise InputError("the mesh has no UV coordinates, so it cannot take a texture")
 
     def painted(self, material: Material, colors: Tensor | None = None) -> Self:
         """The same shape with one material, in place of its own materials and vertex colours."""
         return replace(self, colors=colors, materials=(material,), face_materials=None)
+
+    def unwrapped(self, resolution: int) -> Self:
+        """This mesh if one texture can cover it. If it has no UVs, or several textures, new UVs."""
+        if self.uvs is not None and len(self.textures) < 2:
+            return self
+        arrays = unwrap(self.vertices.detach().cpu().numpy(), self.faces.cpu().numpy(), resolution)
+        uvs, uv_faces = (torch.from_numpy(array).to(self.vertices.device) for array in arrays)
+        means = (
+            m if m.texture is None else replace(m, color=m.texture.mean((0, 1)), texture=None)
+            for m in self.materials
+        )
+        return replace(self, uvs=uvs, uv_faces=uv_faces, materials=tuple(means))
+
+    @property
+    def textures(self) -> list[Tensor]:
+        return list(dict.fromkeys(m.texture for m in self.materials if m.texture is not None))
 
     @cached_property
     def material_indices(self) -> Tensor:

@@ -10,19 +10,22 @@ import torch
 from torch import Tensor
 
 from .. import names
+from ..displayable import Displayable
 from ..errors import InputError
 from ..geometry.smoothing import Smoother
+from ..leaves import leaf
 from ..names import CAMERAS
 from . import rotations, written
 from .camera import Camera
 from .light import Light
 from .mesh import Material, moved
+from .model import Model
 from .placed import SceneObject
 from .settings import RenderSettings
-from .smooth_steps import DEFAULT_REACH, smooth_steps
+from .smooth_steps import DEFAULT_SMOOTHING, SurfaceSmoothing, TextureSmoothing, smooth_steps
 
 
-class Scene:
+class Scene(Displayable):
     """Objects, cameras and lights whose parameters are read and bound by dotted name.
 
     ``scene["can.translation"]`` is the current value. Assigning binds any tensor, computed or not,
@@ -41,6 +44,7 @@ class Scene:
         device: torch.device | str = "cpu",
         *,
         lights: Mapping[str, Light] | None = None,
+        models: Mapping[str, Model] | None = None,
         cache: dict[str, Any] | None = None,
     ) -> None:
         if not objects or not cameras:
@@ -50,11 +54,14 @@ class Scene:
         if len({camera.orthographic for camera in cameras}) > 1:
             raise InputError("all cameras must be perspective, or all orthographic")
         self.device = torch.empty(0, device=device).device
-        self.objects = {name: moved(placed, self.device) for name, placed in objects.items()}
+        self.objects = moved(dict(objects), self.device)
         """As they were written: no binding changes them, nor `cameras` and `lights`."""
         self.cameras = tuple(cameras)
-        self.lights = {name: moved(light, self.device) for name, light in (lights or {}).items()}
-        self.owners = names.owners(objects, {name: lit.type for name, lit in self.lights.items()})
+        self.lights = moved(dict(lights or {}), self.device)
+        self.models = moved(dict(models or {}), self.device)
+        types = {name: light.type for name, light in self.lights.items()}
+        self.owners = names.owners(objects, types, self.models)
+        self._driven = {model.drives: name for name, model in self.models.items()}
         self.width, self.height = cameras[0].width, cameras[0].height
         self.settings = settings or RenderSettings()
         self.cache = {} if cache is None else cache
@@ -66,6 +73,9 @@ class Scene:
         self.written_intrinsics = torch.stack([c.K.double() for c in cameras]).to(self.device)
         poses = [rotations.affine(c.R.double(), c.t.double()) for c in cameras]
         self.written_poses = torch.stack(poses).to(self.device)
+        with torch.no_grad():
+            for model in self.models.values():
+                self._prepare(model.drives, model(model.code))
 
     def __repr__(self) -> str:
         views = f"{len(self.cameras)} x {self.width}x{self.height}"
@@ -92,7 +102,9 @@ class Scene:
         """A copy whose geometry stays as it is now, whatever an optimiser does to the leaves."""
         twin = self.copy()
         for tensors in (twin.bound, twin.leaves):
-            shaping = [name for name in tensors if name.rpartition(".")[2] in names.SHAPING]
+            shaping = [
+                name for name in tensors if name.rpartition(".")[2] in (*names.SHAPING, "code")
+            ]
             tensors.update({name: tensors[name].clone() for name in shaping})
         return twin
 
@@ -107,7 +119,7 @@ class Scene:
             if kind == "pose":
                 return rotations.affine(rotation, translation)
             return rotation if kind == "rotation" else translation
-        return self._read(name) if name in self.bound else written.value_of(self, owner, kind)
+        return self._read(name) if self._is_set(name) else written.value_of(self, owner, kind)
 
     def vertices(self, name: str) -> Tensor:
         """An object's (V, 3) positions in the world."""
@@ -132,7 +144,7 @@ class Scene:
         mesh = self.objects[name].mesh
         kinds = (*names.LOOKS, *names.FINISHES)
         changes: dict[str, Any] = {
-            k: self[f"{name}.{k}"] for k in kinds if f"{name}.{k}" in self.bound
+            k: self[f"{name}.{k}"] for k in kinds if self._is_set(f"{name}.{k}")
         }
         colors = mesh.colors
         if changes.keys() & names.LOOKS:
@@ -160,18 +172,12 @@ class Scene:
     # Binding
 
     def __setitem__(self, name: str, value: Any) -> None:
-        owner, kind = names.split(name, self.owners)
-        tensor = _tensor(name, value)
-        shape, actual = written.shape(self, owner, kind, tensor), tuple(tensor.shape)
-        exact = kind in ("rotation", "pose")
-        if not _broadcasts(actual, shape) or (exact and actual[-2:] != shape[-2:]):
-            raise InputError(f"{name} must have shape {shape}, not {actual}")
-        if exact and tensor.ndim > 1:
-            rotations.check(tensor[..., :3, :3], f"the 3x3 part of {name}")
-        if kind in ("scale", "focal") and not (tensor > 0).all():
-            raise InputError(f"{name} must be above 0")
-        if kind == "texture" and self.objects[owner].mesh.uvs is None:
-            raise InputError(f"{name}: the mesh has no UV coordinates, so it cannot take a texture")
+        if model := next(
+            (self._driven[n] for n in (name, *names.rivals(name)) if n in self._driven), None
+        ):
+            raise InputError(f"the model '{model}' sets {name}; use {model}.code")
+        self._prepare(name, tensor := _tensor(name, value))
+        kind = name.rpartition(".")[2]
         # A rotation or a translation overrides only its own part of a pose.
         for other in [name, *(() if kind in ("rotation", "translation") else names.rivals(name))]:
             self.unbind(other)
@@ -182,7 +188,7 @@ class Scene:
         self.bound.pop(name, None)
         self.leaves.pop(name, None)
 
-    def leaf(self, name: str, init: Any = None, *, smoothing: float = DEFAULT_REACH) -> Tensor:
+    def leaf(self, name: str, init: Any = None, *, smoothing: float | None = None) -> Tensor:
         """Make a leaf tensor on the scene's device, and bind it.
 
         The leaf is the parameter's value, but for rotations and poses. There it is the change from
@@ -191,8 +197,8 @@ class Scene:
 
         Args:
             init: The start. A scalar fills the leaf. By default, the current value.
-            smoothing: For `vertex_translation`, how far each of Adam's steps spreads over the
-                surface, as a fraction of the mesh's diagonal. With 0, vertices move on their own.
+            smoothing: How far each of Adam's steps spreads, for `vertex_translation` and `texture`.
+                With 0, the steps are plain.
         """
         owner, kind = names.split(name, self.owners)
         if rival := next((other for other in names.rivals(name) if other in self.leaves), None):
@@ -203,32 +209,68 @@ class Scene:
         self[name] = start.clone()
         if kind in ("rotation", "pose"):
             batch = (len(self.cameras),) if owner == CAMERAS else ()
-            template = torch.empty(*batch, 3 if kind == "rotation" else 6, device=self.device)
-            leaf = torch.full_like(template, 0.0, requires_grad=True)
+            made = leaf(
+                0.0, torch.empty(*batch, 3 if kind == "rotation" else 6, device=self.device)
+            )
         else:
-            template = torch.empty(written.shape(self, owner, kind, start), device=self.device)
-            leaf = torch.full_like(template, float(start.flatten()[0]), requires_grad=True)
-            leaf.detach().copy_(start)
-            self.bound[name] = leaf
+            like = torch.empty(written.shape(self, owner, kind, start), device=self.device)
+            made = self.bound[name] = leaf(start, like)
+        amount = DEFAULT_SMOOTHING.get(kind, 0.0) if smoothing is None else smoothing
         if kind == "vertex_translation":
             mesh = self.objects[owner].mesh
-            smooth_steps(leaf, Smoother(mesh.vertices, mesh.faces), smoothing)
-        self.leaves[name] = leaf
-        return leaf
+            smooth_steps(
+                made, SurfaceSmoothing(amount, smoother=Smoother(mesh.vertices, mesh.faces))
+            )
+        elif kind == "texture":
+            ratio = made.shape[:2].numel() / (self.width * self.height)
+            smooth_steps(made, TextureSmoothing(amount, texels_a_pixel=ratio))
+        self.leaves[name] = made
+        return made
+
+    def to(self, *how: Any, **options: Any) -> Self:
+        """Move the scene, as `torch.Tensor.to` would. Its leaves stay the same tensors, and leaves.
+
+        A type applies to the leaves alone: images are always float32.
+        """
+        self.device = torch.empty(0, device=self.device).to(*how, **options).device
+        for tensor in self.leaves.values():
+            tensor.data, tensor.grad = tensor.data.to(*how, **options), None
+        parts = self.objects, self.lights, self.models
+        self.objects, self.lights, self.models = moved(parts, self.device)
+        for model in self.models.values():
+            if isinstance(model.function, torch.nn.Module):
+                model.function.to(self.device)
+        self.written_intrinsics = self.written_intrinsics.to(self.device)
+        self.written_poses = self.written_poses.to(self.device)
+        vars(self).pop("bounds", None)
+        return self
 
     # Internals
+
+    def _is_set(self, name: str) -> bool:
+        return name in self.bound or name in self._driven
 
     def _read(self, name: str) -> Tensor:
         """A bound tensor as the renderer needs it. Converting here keeps a user's leaf a leaf."""
         owner, _, kind = name.rpartition(".")
-        tensor = self.bound[name].to(
-            self.device, torch.float64 if owner == CAMERAS else torch.float32
-        )
+        tensor = self.bound.get(name)
+        if tensor is None:
+            tensor = self.models[self._driven[name]](self[f"{self._driven[name]}.code"])
+        tensor = tensor.to(self.device, torch.float64 if owner == CAMERAS else torch.float32)
         shape = written.shape(self, owner, kind, tensor)
         return tensor if tensor.shape == shape else tensor.expand(shape)
 
+    def _prepare(self, name: str, tensor: Tensor) -> None:
+        """Check a value for a parameter, and give a mesh the UVs that a texture needs."""
+        owner, kind = names.split(name, self.owners)
+        written.check(self, owner, kind, tensor)
+        if kind == "texture":
+            placed = self.objects[owner]
+            if (mesh := placed.mesh.unwrapped(written.NEW_TEXTURE_SIZE)) is not placed.mesh:
+                self.objects = self.objects | {owner: replace(placed, mesh=mesh)}
+
     def _deformed(self, name: str) -> Tensor | None:
-        if (key := f"{name}.vertex_translation") not in self.bound:
+        if not self._is_set(key := f"{name}.vertex_translation"):
             return None
         return self.objects[name].mesh.vertices + self._read(key)
 
@@ -239,12 +281,12 @@ class Scene:
         pose_key, rotation_key, translation_key = (
             f"{name}.{kind}" for kind in ("pose", "rotation", "translation")
         )
-        if pose_key in self.bound:
+        if self._is_set(pose_key):
             pose = self._read(pose_key)
             rotation, translation = pose[:3, :3], pose[:3, 3]
-        if rotation_key in self.bound:
+        if self._is_set(rotation_key):
             rotation = rotations.as_matrix(self._read(rotation_key))
-        if translation_key in self.bound:
+        if self._is_set(translation_key):
             translation = self._read(translation_key)
         change = self.leaves.get(pose_key, self.leaves.get(rotation_key))
         if change is None:
@@ -275,8 +317,3 @@ def _tensor(name: str, value: Any) -> Tensor:
         return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a number or a regular array of numbers") from error
-
-
-def _broadcasts(actual: tuple[int, ...], shape: tuple[int, ...]) -> bool:
-    pairs = zip(reversed(actual), reversed(shape), strict=False)
-    return len(actual) <= len(shape) and all(a in (1, s) for a, s in pairs)

@@ -1,9 +1,10 @@
-"""Smooths Adam's steps on per-vertex leaves, in rendopt's loop and in any other.
+"""Smooths Adam's steps on per-vertex and texture leaves, in rendopt's loop and in any other.
 
-The leaf is the translation itself and its `.grad` is the true gradient. Hooks round the step of
+The leaf is the parameter itself and its `.grad` is the true gradient. Hooks round the step of
 `torch.optim.Adam` and `AdamW` do the rest, and pass over every other tensor.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -17,9 +18,10 @@ from torch.optim.optimizer import (
 )
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ..geometry import texels
 from ..geometry.smoothing import Smoother
 
-DEFAULT_REACH = 0.05
+DEFAULT_SMOOTHING = {"vertex_translation": 0.05, "texture": 0.5}
 
 WIDENINGS = (16.0, 2.8, 1.0)
 """Smoothing starts wide, so that a mesh moves as one piece until it is close enough to bend."""
@@ -27,22 +29,60 @@ STEPS_A_WIDENING = 50
 
 
 @dataclass
-class Smoothing:
-    smoother: Smoother
-    reach: float
-    """A fraction of the mesh's diagonal."""
+class Smoothing(ABC):
+    amount: float
     stage: int | None = None
     """Which of the `WIDENINGS` applies. If no loop says, it follows Adam's count of steps."""
     before: tuple[Tensor, Tensor] | None = None
     """During a step: the leaf's value and true gradient."""
 
+    def gradient(self, gradient: Tensor, amount: float) -> Tensor:
+        return gradient
+
+    @abstractmethod
+    def step(self, step: Tensor, scale: Tensor, epsilon: float, amount: float) -> Tensor:
+        """Mend Adam's step, which is a running mean of the gradient over `scale + epsilon`."""
+
+
+@dataclass(kw_only=True)
+class TextureSmoothing(Smoothing):
+    """Adam steps a texel that is hardly seen as far as any other, which speckles a texture.
+
+    Here a texel takes its neighbours' step, the more the weaker its own gradients have been. That
+    also fills the texels that nothing sees.
+    """
+
+    texels_a_pixel: float
+
+    def step(self, step: Tensor, scale: Tensor, epsilon: float, amount: float) -> Tensor:
+        if not amount:
+            return step
+        weights = scale.mean(-1, keepdim=True)
+        weights /= weights.max().clamp_min(1e-30)
+        typical = weights.sum() / weights.count_nonzero().clamp_min(1)
+        return texels.spread(step, weights, amount * self.texels_a_pixel * typical + 1e-30)
+
+
+@dataclass(kw_only=True)
+class SurfaceSmoothing(Smoothing):
+    """For vertices, with `amount` as a fraction of the mesh's diagonal."""
+
+    smoother: Smoother
+
+    def gradient(self, gradient: Tensor, amount: float) -> Tensor:
+        return self.smoother(gradient, amount)
+
+    def step(self, step: Tensor, scale: Tensor, epsilon: float, amount: float) -> Tensor:
+        """A scale for each number would undo the smoothing. Give each axis one."""
+        return step * ((scale + epsilon) / scale.amax(dim=0).clamp_min(1e-30)) if amount else step
+
 
 _SMOOTHINGS: Any = WeakIdKeyDictionary()
 
 
-def smooth_steps(leaf: Tensor, smoother: Smoother, reach: float) -> None:
+def smooth_steps(leaf: Tensor, smoothing: Smoothing) -> None:
     _install_hooks()
-    _SMOOTHINGS[leaf] = Smoothing(smoother, reach)
+    _SMOOTHINGS[leaf] = smoothing
 
 
 def smoothing_of(leaf: Tensor) -> Smoothing | None:
@@ -52,8 +92,8 @@ def smoothing_of(leaf: Tensor) -> Smoothing | None:
 
 @cache
 def _install_hooks() -> None:
-    register_optimizer_step_pre_hook(_smooth_gradients)
-    register_optimizer_step_post_hook(_even_out_steps)
+    register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)
 
 
 def _smoothed(optimizer: Any) -> Iterator[tuple[Tensor, Smoothing, dict[str, Any]]]:
@@ -64,7 +104,12 @@ def _smoothed(optimizer: Any) -> Iterator[tuple[Tensor, Smoothing, dict[str, Any
                     yield leaf, smoothing, group
 
 
-def _smooth_gradients(optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _amount(smoothing: Smoothing, steps_taken: Any) -> float:
+    counted = min(int(steps_taken) // STEPS_A_WIDENING, len(WIDENINGS) - 1)
+    return smoothing.amount * WIDENINGS[counted if smoothing.stage is None else smoothing.stage]
+
+
+def _before_step(optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     smoothed = list(_smoothed(optimizer))
     if not smoothed:
         return None
@@ -75,22 +120,18 @@ def _smooth_gradients(optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     for leaf, smoothing, _ in smoothed:
         if leaf.grad is not None:
             smoothing.before = leaf.detach().clone(), leaf.grad
-            stage = smoothing.stage
-            if stage is None:
-                taken = int(optimizer.state[leaf].get("step", 0))
-                stage = min(taken // STEPS_A_WIDENING, len(WIDENINGS) - 1)
-            leaf.grad = smoothing.smoother(leaf.grad, smoothing.reach * WIDENINGS[stage])
+            amount = _amount(smoothing, optimizer.state[leaf].get("step", 0))
+            leaf.grad = smoothing.gradient(leaf.grad, amount)
     return (optimizer, lambda: loss), {}
 
 
 @torch.no_grad()
-def _even_out_steps(optimizer: Any, *_: Any) -> None:
-    """Adam gives each number its own scale, which would undo the smoothing. Give each axis one."""
+def _after_step(optimizer: Any, *_: Any) -> None:
     for leaf, smoothing, group in _smoothed(optimizer):
         if smoothing.before is None:
             continue
         (start, leaf.grad), smoothing.before = smoothing.before, None
         state = optimizer.state[leaf]
-        spread = (state["exp_avg_sq"] / (1 - group["betas"][1] ** float(state["step"]))).sqrt()
-        widest = spread.amax(dim=0).clamp_min(1e-30)
-        leaf.copy_(start + (leaf - start) * ((spread + group["eps"]) / widest))
+        scale = (state["exp_avg_sq"] / (1 - group["betas"][1] ** float(state["step"]))).sqrt_()
+        amount = _amount(smoothing, state["step"] - 1)
+        leaf.copy_(start.add_(smoothing.step(leaf - start, scale, group["eps"], amount)))

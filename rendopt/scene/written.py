@@ -1,10 +1,11 @@
-"""The shape of each parameter, and its value before anything is bound to it."""
+"""The shape and limits of each parameter, and its value before anything is bound to it."""
 
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from ..names import CAMERAS, FINISHES
 from . import rotations
 from .mesh import Mesh
@@ -26,6 +27,19 @@ def shape(scene: "Scene", owner: str, kind: str, value: Tensor) -> tuple[int, ..
     return (3,) if kind == "color" else tuple(value_of(scene, owner, kind).shape)
 
 
+def check(scene: "Scene", owner: str, kind: str, value: Tensor) -> None:
+    name, expected, actual = f"{owner}.{kind}", shape(scene, owner, kind, value), tuple(value.shape)
+    exact = kind in ("rotation", "pose")
+    pairs = zip(reversed(actual), reversed(expected), strict=False)
+    fills = len(actual) <= len(expected) and all(a in (1, e) for a, e in pairs)
+    if not fills or (exact and actual[-2:] != expected[-2:]):
+        raise InputError(f"{name} must have shape {expected}, not {actual}")
+    if exact and value.ndim > 1:
+        rotations.check(value[..., :3, :3], f"the 3x3 part of {name}")
+    if kind in ("scale", "focal") and not (value > 0).all():
+        raise InputError(f"{name} must be above 0")
+
+
 def value_of(scene: "Scene", owner: str, kind: str) -> Tensor:
     if owner == CAMERAS:
         if kind == "pose":
@@ -35,6 +49,8 @@ def value_of(scene: "Scene", owner: str, kind: str) -> Tensor:
             if kind == "focal"
             else scene.written_intrinsics[:, :2, 2]
         )
+    if owner in scene.models:
+        return scene.models[owner].code
     if owner in scene.lights or kind in ("translation", "rotation", "scale"):
         value: Tensor = getattr(scene.lights.get(owner) or scene.objects[owner], kind)
         return value
@@ -50,8 +66,8 @@ def value_of(scene: "Scene", owner: str, kind: str) -> Tensor:
 
 def _look(mesh: Mesh, kind: str) -> Tensor:
     """The mesh's own texture or vertex colours, or else its mean colour in that form."""
-    textures = [m.texture for m in mesh.materials if m.texture is not None]
-    if kind == "texture" and textures:
+    textures = mesh.textures
+    if kind == "texture" and len(textures) == 1:
         return textures[0]
     if kind == "vertex_colors" and mesh.colors is not None:
         return mesh.colors

@@ -1,0 +1,120 @@
+"""Runs a job's stages through the loop, one after another, as one fit."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+
+from ..errors import FitError
+from ..fitting.loop import minimize
+from ..fitting.records import Observer, Outcome, Parameter, Step
+from ..fitting.stages import batches, objectives
+from ..renderers import render
+from .job import Job
+
+LEAST_OVERLAP = 0.5
+"""A fit that stops improving with its masks overlapping less than this is stuck, not converged."""
+
+
+@dataclass
+class _Continuing:
+    """Shows observers a stage's steps as part of the whole fit."""
+
+    observers: Sequence[Observer]
+    steps: int = 0
+    seconds: float = 0.0
+    stages: int = 0
+    start: float = 0.0
+    share: float = 0.0
+
+    def observe(self, step: Step) -> None:
+        if step.index or not self.stages:
+            whole = Step(
+                self.steps + step.index,
+                self.stages + step.stage,
+                self.start + self.share * step.progress,
+                self.seconds + step.seconds,
+                step.loss,
+                step.terms,
+            )
+            for observer in self.observers:
+                observer.observe(whole)
+
+
+def descend(job: Job, observers: Sequence[Observer]) -> Outcome:
+    config, so_far = job.experiment.config, _Continuing(observers)
+    plans = [
+        objectives(job.scene, goal, config.coarse_to_fine and stage.resolution is None)
+        for stage, goal in zip(config.planned_stages, job.goals, strict=True)
+    ]
+    first = math.nan
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        if (
+            len(plans) > 1
+        ):  # The first loss is the last stage's too, so that it compares with the final one.
+            first = minimize(plans[-1][0], job.parameters, steps=0).first_loss
+        for stage, steps, (objective, leading) in zip(
+            config.planned_stages, config.stage_steps, plans, strict=True
+        ):
+            so_far.start, so_far.share = (
+                so_far.start + so_far.share,
+                steps / max(sum(config.stage_steps), 1),
+            )
+            with _only(job, stage.parameters or list(job.parameters)) as parameters:
+                outcome = minimize(
+                    objective,
+                    parameters,
+                    steps=steps,
+                    early_stop=config.early_stop,
+                    stages=leading,
+                    observers=[so_far],
+                )
+            so_far.steps, so_far.seconds = (
+                so_far.steps + outcome.steps,
+                so_far.seconds + outcome.seconds,
+            )
+            so_far.stages += len(leading) + 1
+            if outcome.status in ("failed", "interrupted"):
+                break
+    first = outcome.first_loss if math.isnan(first) else first
+    return _judged(
+        job, replace(outcome, steps=so_far.steps, seconds=so_far.seconds, first_loss=first)
+    )
+
+
+@contextmanager
+def _only(job: Job, names: list[str]) -> Iterator[dict[str, Parameter]]:
+    """Some of the job's parameters. The others cost no gradient meanwhile."""
+    resting = [parameter.leaf for name, parameter in job.parameters.items() if name not in names]
+    try:
+        for leaf in resting:
+            leaf.requires_grad_(False)
+        yield {name: job.parameters[name] for name in names}
+    finally:
+        for leaf in resting:
+            leaf.requires_grad_(True)
+
+
+@torch.no_grad()
+def _judged(job: Job, outcome: Outcome) -> Outcome:
+    if outcome.status != "converged":
+        return outcome
+    goal = job.goals[-1]
+    try:
+        areas = [
+            goal.targets.of(v).overlap(render(job.scene, views=v))
+            for v in batches(job.scene, goal.batch)
+        ]
+    except FitError as error:
+        return replace(outcome, status="failed", message=str(error))
+    shared, either = torch.stack(areas).sum(0).tolist()
+    if shared >= LEAST_OVERLAP * either:
+        return outcome
+    message = (
+        f"the fit stopped improving with render and target overlapping by only {shared / either:.0%}; "
+        "`rendopt render` shows where it starts"
+    )
+    return replace(outcome, status="stuck", message=message)
