@@ -129,9 +129,9 @@ def test_any_function_can_be_a_loss():
     text = (
         "objects: {a: {shape: sphere}}\nparameters: {a.scale: {}}\nlosses: {area: 'mine.py:near'}"
     )
-    assert render(fit(write("lab/a.yaml", text), views=SMALL).scene).mask.mean() == pytest.approx(
-        0.3, abs=0.002
-    )
+    assert render(
+        fit(write("lab/a.yaml", text), views=SMALL).scene
+    ).mask.mean().item() == pytest.approx(0.3, abs=0.002)
     losses = {
         "area": None,
         "size": {"function": lambda _, scene: (scene["a.scale"] - 2) ** 2, "weight": 3},

@@ -11,6 +11,7 @@ from ..errors import FitError
 from ..fitting.loop import minimize
 from ..fitting.records import Observer, Outcome, Parameter, Step
 from ..fitting.stages import batches, objectives
+from ..names import LOSS_TARGETS
 from ..renderers import render
 from .job import Job
 
@@ -56,14 +57,14 @@ def descend(job: Job, observers: Sequence[Observer]) -> Outcome:
             len(plans) > 1
         ):  # The first loss is the last stage's too, so that it compares with the final one.
             first = minimize(plans[-1][0], job.parameters, steps=0).first_loss
-        for stage, steps, (objective, leading) in zip(
-            config.planned_stages, config.stage_steps, plans, strict=True
+        for goal, steps, (objective, leading) in zip(
+            job.goals, config.stage_steps, plans, strict=True
         ):
             so_far.start, so_far.share = (
                 so_far.start + so_far.share,
                 steps / max(sum(config.stage_steps), 1),
             )
-            with _only(job, stage.parameters or list(job.parameters)) as parameters:
+            with _only(job, goal.parameters) as parameters:
                 outcome = minimize(
                     objective,
                     parameters,
@@ -86,7 +87,7 @@ def descend(job: Job, observers: Sequence[Observer]) -> Outcome:
 
 
 @contextmanager
-def _only(job: Job, names: list[str]) -> Iterator[dict[str, Parameter]]:
+def _only(job: Job, names: Sequence[str]) -> Iterator[dict[str, Parameter]]:
     """Some of the job's parameters. The others cost no gradient meanwhile."""
     resting = [parameter.leaf for name, parameter in job.parameters.items() if name not in names]
     try:
@@ -100,9 +101,10 @@ def _only(job: Job, names: list[str]) -> Iterator[dict[str, Parameter]]:
 
 @torch.no_grad()
 def _judged(job: Job, outcome: Outcome) -> Outcome:
-    if outcome.status != "converged":
-        return outcome
     goal = job.goals[-1]
+    compares_shape = any(LOSS_TARGETS.get(name) in ("color", "mask") for name in goal.weights)
+    if outcome.status != "converged" or not compares_shape:
+        return outcome
     try:
         areas = [
             goal.targets.of(v).overlap(render(job.scene, views=v))

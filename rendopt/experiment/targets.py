@@ -34,14 +34,23 @@ def build_goals(experiment: Experiment, shown: Scene) -> list[Goal]:
         )
         longer, resolution = max(shown.width, shown.height), stage.resolution or 1
         share = min(1, resolution / longer) if resolution > 1 else resolution
-        goals.append(replace(goal, batch=stage.batch or config.batch, resolution=share))
+        goals.append(
+            replace(
+                goal,
+                parameters=stage.parameters or list(config.parameters),
+                batch=stage.batch or config.batch,
+                resolution=share,
+            )
+        )
     return goals
 
 
 def _goal(experiment: Experiment, keys: Keys, losses: Losses | None, targets: Targets) -> Goal:
     there = [*targets.images, *(["keypoints"] if targets.keypoints else [])]
     if losses is None:
-        return Goal(targets, dict.fromkeys(there, 1.0))
+        # Highlights are far brighter than the rest, and would rule a squared error.
+        color = "color_robust" if experiment.config.render.shading == "lit" else "color"
+        return Goal(targets, {color if kind == "color" else kind: 1.0 for kind in there})
     weights, functions = {}, {}
     for name, loss in losses.items():
         if (weight := loss.weight if isinstance(loss, CustomLoss) else loss) > 0:
@@ -53,7 +62,7 @@ def _goal(experiment: Experiment, keys: Keys, losses: Losses | None, targets: Ta
                     raise InputError(f"no view has a {LOSS_TARGETS[name]} target")
     if not weights:
         raise experiment.document.error(keys, "at least one weight must be above 0")
-    return Goal(targets, weights, functions)
+    return Goal(targets, weights, functions=functions)
 
 
 def _targets(experiment: Experiment, shown: Scene, wanted: list[str]) -> Targets:

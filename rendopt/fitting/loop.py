@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..errors import FitError, InputError, suggestion, warn
 from ..leaves import check_leaf
 from .records import Objective, Observer, Outcome, Parameter, Stage, Status, Step
-from .schedule import Schedule
+from .schedule import Schedule, Stride
 
 # A short memory: gradients of renders are nearly exact, and shrink fast as the fit closes in.
 BETAS = (0.6, 0.9)
@@ -152,8 +152,9 @@ class _Descent:
 
     def _descend(self, schedule: Schedule, steps: int, loss: float) -> None:
         groups = [{"params": [leaf]} for leaf in self.leaves]
-        betas = NOISY_BETAS if any(stage.noisy for stage in self.stages) else BETAS
-        optimizer = torch.optim.Adam(groups, betas=betas, eps=EPSILON)
+        noisy = any(stage.noisy for stage in self.stages)
+        optimizer = torch.optim.Adam(groups, betas=NOISY_BETAS if noisy else BETAS, eps=EPSILON)
+        strides = [Stride(0 if noisy else own.longest) for own in self.parameters.values()]
         while self.index < steps and schedule.progress < 1:
             stage = next(k for k, s in enumerate(self.stages) if schedule.progress < s.until)
             if stage != self.stage:
@@ -167,10 +168,13 @@ class _Descent:
                 self._name_dead_parameters()
                 # The clock starts here, after evaluations that may have waited for compilation.
                 self.started = time.perf_counter()
-            for group, parameter in zip(
-                optimizer.param_groups, self.parameters.values(), strict=True
+            for group, own, stride in zip(
+                optimizer.param_groups, self.parameters.values(), strides, strict=True
             ):
-                group["lr"] = parameter.lr * schedule.factor(parameter.decay)
+                momentum = optimizer.state.get(own.leaf, {}).get("exp_avg")
+                group["lr"] = own.lr * stride.factor(
+                    schedule.factor(own.decay), own.leaf.grad, momentum
+                )
             optimizer.step()
             self._project()
             self.index += 1

@@ -1,5 +1,6 @@
 """Default step sizes and bounds for a scene's leaves. All of them follow the scene's size."""
 
+from dataclasses import replace
 from typing import Any
 
 from .. import names
@@ -23,9 +24,13 @@ def parameter(scene: Scene, name: str, lr: float | None = None, bounds: Any = No
         bounds = 1e-3 * float(leaf.detach().min()), None
     if bounds is not None and kind in ("rotation", "pose"):
         raise InputError(f"{name} cannot have bounds")
-    # Detail keeps arriving to the end of a fit of many numbers, while a few can be pinned down.
-    decay = 0.03 if kind in ("vertex_translation", "vertex_colors", "texture") else 1e-3
-    made = Parameter(leaf, lr or STEP * natural_scale(scene, name), decay, bounds)
+    made = Parameter(leaf, lr or STEP * natural_scale(scene, name), bounds=bounds)
+    if kind in ("vertex_translation", "vertex_colors", "texture"):
+        # Detail keeps arriving to the end of a fit of many numbers, while a few can be pinned down.
+        made = replace(made, decay=0.03, longest=0)
+    elif kind in ("intensity", "coefficients") and lr is None:
+        # Their start says little about their size, and a long step in them meets no local minimum.
+        made = replace(made, longest=100)
     made.limits(name)
     return made
 

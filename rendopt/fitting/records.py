@@ -26,6 +26,8 @@ class Parameter:
     """The last step size, as a share of the first."""
     bounds: tuple[Any, Any] | None = None
     """The lowest and highest value: each a number, an array, or None for no limit."""
+    longest: float = 1.0
+    """While the leaf keeps going one way, its step grows, up to this many times `lr`. 0: never."""
 
     def limits(self, name: str) -> tuple[Tensor, Tensor] | None:
         """The bounds as tensors, checked against the leaf."""

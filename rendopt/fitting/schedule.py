@@ -2,6 +2,8 @@
 
 import math
 
+from torch import Tensor
+
 PATIENCE = 6
 """Steps without a gain after which the fit skips ahead."""
 LEAST_GAIN = 0.003
@@ -12,6 +14,8 @@ WARM, HOLD = 0.05, 0.2
 """Steps grow to their full size until the first, keep it until the second, and then decay."""
 FASTEST_DECAY = 0.89
 """For each step, so that a short fit does not freeze before it arrives."""
+
+GROWTH = 1.15
 
 
 class Schedule:
@@ -49,3 +53,19 @@ class Schedule:
         decayed = max(0.0, (self.progress - HOLD) / (1 - HOLD))
         warmed = min(1.0, (self.progress + 0.2 * WARM) / WARM)
         return warmed * float(max(last, FASTEST_DECAY**self._steps) ** decayed)
+
+
+class Stride:
+    """Lengthens a leaf's steps while it travels one way, so that a far start still arrives."""
+
+    def __init__(self, longest: float) -> None:
+        self._longest, self._gain = longest, 1.0
+
+    def factor(self, scheduled: float, gradient: Tensor | None, momentum: Tensor | None) -> float:
+        """The share of its full size for the next step, given Adam's mean of earlier gradients."""
+        if gradient is None or momentum is None or not self._longest:
+            return scheduled
+        agreement = (gradient * momentum).sum() / (gradient.norm() * momentum.norm())
+        self._gain = self._gain * GROWTH if agreement > 0.9 else max(1.0, self._gain / GROWTH**4)
+        self._gain = min(self._gain, max(1.0, self._longest / scheduled))
+        return scheduled * self._gain

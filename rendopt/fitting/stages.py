@@ -1,12 +1,12 @@
 """A scene's objective, and the coarser or cheaper ones that lead up to it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from ..names import LOSS_TARGETS
+from ..names import CAMERA_KINDS, LOSS_TARGETS, SHAPING
 from ..renderers import Rendering, render
 from ..scene import Scene
 from ..scene.smooth_steps import smoothing_of
@@ -18,9 +18,10 @@ from .targets import Targets
 COARSE_STAGES = ((0.25, 4), (0.55, 2))
 """Until what progress each lasts, and how many times smaller its images are."""
 
-SMALLEST_SIDE = 48
+SMALLEST_SIDE = 32
 LARGEST_FIRST_SIDE = 256
 
+MOVING = (*SHAPING, *CAMERA_KINDS, "code")
 PRIORS = {"smoothness": priors.smoothness, "distance": priors.distance}
 
 CustomLoss = Callable[[Rendering, Scene], Tensor]
@@ -32,6 +33,8 @@ class Goal:
 
     targets: Targets
     weights: Mapping[str, float]
+    parameters: Sequence[str] = ()
+    """The leaves that are stepped towards it."""
     functions: Mapping[str, CustomLoss] = field(default_factory=dict)
     """For the weights that are not built in."""
     batch: int | None = None
@@ -98,9 +101,12 @@ def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objectiv
 
     chosen, stages, side = shuffled(), [], min(width, height)
     extra = 2 ** ((side - 1) // (COARSE_STAGES[0][1] * LARGEST_FIRST_SIDE)).bit_length()
+    # Only motion gains from small images, and a user's own loss may expect images of one size.
+    shrinks = not goal.functions and any(
+        name.rpartition(".")[2] in MOVING for name in goal.parameters
+    )
     for stage, (until, shrink) in enumerate(COARSE_STAGES if coarse_to_fine else ()):
-        # A user's own loss may expect images of one size.
-        shrink = 1 if goal.functions.keys() & goal.weights.keys() else shrink * extra
+        shrink = shrink * extra if shrinks else 1
         while shrink > 1 and side // shrink < SMALLEST_SIDE:
             shrink //= 2
         stages.append(stage_of(objective(stage, shrink), until))

@@ -36,4 +36,4 @@ def write_coverage(folder: Path, scene: Scene) -> None:
         typical = pixels.square().sum() / pixels.sum().clamp_min(1e-30)
         (folder / "coverage").mkdir(exist_ok=True)
         path = folder / "coverage" / f"{name.removesuffix('.texture')}.png"
-        iio.imwrite(path, to_bytes((pixels / typical.clamp_min(1e-30)).sqrt()))
+        iio.imwrite(path, to_bytes(pixels / typical.clamp_min(1e-30)))
