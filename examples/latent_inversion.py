@@ -53,7 +53,7 @@ def invert_images(generator: nn.Module, targets: torch.Tensor) -> torch.Tensor:
 
 
 def invert_render(scene: rendopt.Scene, name: str, make, truth: torch.Tensor) -> torch.Tensor:
-    """`make` turns a code into the scene's parameter `name`. Only the target is made from `truth`."""
+    """`make` turns a code into the scene's parameter `name`. `truth` makes only the target."""
     scene[name] = make(truth).detach()
     target, z = rendopt.render(scene).color, rendopt.leaf(0.0, like=truth)
 

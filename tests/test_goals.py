@@ -100,7 +100,7 @@ def test_a_normal_map_file_is_a_target():
 
 
 def test_the_distance_prior_pulls_towards_the_start():
-    """The colour loss is c² on a frame-filling ball, and the prior 4 ((c - 1) / 2)²: they meet at 0.5."""
+    """The colour loss is c², and the prior is 4 ((c - 1) / 2)². They meet at 0.5."""
     view = {"camera": {"position": [0, 0, 1.5], "width": 16, "height": 16}}
     source = {"objects": {"a": {"shape": "sphere", "color": [0, 0, 0]}}, "views": [view]}
     result = fit(source, parameters={"a.color": {"init": 1}}, losses={"color": 1, "distance": 4})

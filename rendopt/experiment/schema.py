@@ -291,7 +291,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _room_for_stages(self) -> Self:
-        """Unless `steps` is given, it grows to hold the stages, with 200 for those that give none."""
+        """Unless `steps` is given, it holds all the stages, with 200 for those that give none."""
         given = [stage.steps for stage in self.planned_stages]
         if "steps" not in self.model_fields_set:
             self.steps = sum(filter(None, given)) + self.steps * (None in given)

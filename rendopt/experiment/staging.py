@@ -116,7 +116,7 @@ def _judged(job: Job, outcome: Outcome) -> Outcome:
     if shared >= LEAST_OVERLAP * either:
         return outcome
     message = (
-        f"the fit stopped improving with render and target overlapping by only {shared / either:.0%}; "
+        f"the fit stalled with render and target overlapping by only {shared / either:.0%}; "
         "`rendopt render` shows where it starts"
     )
     return replace(outcome, status="stuck", message=message)

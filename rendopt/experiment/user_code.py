@@ -28,7 +28,7 @@ def function(reference: Any) -> Any:
 
 
 def model(reference: Any, device: torch.device) -> Any:
-    """A private, frozen copy of a module, of a `torch.export` file, or of what a function returns."""
+    """A frozen copy of a module, of a `torch.export` file, or of what a function returns."""
     if isinstance(reference, str) and reference.endswith(".pt2"):
         with reading(Path(reference), "torch.export file"):
             return torch.export.load(reference).module().requires_grad_(False).to(device)
@@ -46,6 +46,6 @@ def model(reference: Any, device: torch.device) -> Any:
 
 
 def reference_to(callable_object: Any) -> str:
-    """How a config names a callable that was given in Python. It loads only if it can be imported."""
+    """How a config names a callable given in Python. It loads again only if it is importable."""
     named = callable_object if hasattr(callable_object, "__qualname__") else type(callable_object)
     return f"{named.__module__}:{named.__qualname__}" + ("" if named is callable_object else "()")

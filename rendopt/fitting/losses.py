@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import l1_loss, mse_loss
+from torch.nn.functional import conv2d, l1_loss, mse_loss
 
 from ..renderers import Rendering, Viewport
 from ..scene import Scene
@@ -15,7 +15,7 @@ SSIM_TAPS, SSIM_SIGMA = 11, 1.5
 
 
 def robust(image: Tensor, target: Tensor) -> Tensor:
-    """Cauchy's loss on (..., C) pixels: squared error up to about 0.1, and only logarithmic beyond."""
+    """Cauchy's loss on (..., C) pixels: squared error up to about 0.1, then logarithmic."""
     error = (image - target).square().mean(-1)
     return (error / ROBUST_SCALE**2).log1p().mean() * ROBUST_SCALE**2
 
@@ -23,21 +23,23 @@ def robust(image: Tensor, target: Tensor) -> Tensor:
 def ssim(image: Tensor, target: Tensor) -> Tensor:
     """The mean structural similarity of (views, H, W, C) images in 0 to 1 (Wang et al. 2004)."""
     x, y = image.permute(0, 3, 1, 2), target.permute(0, 3, 1, 2)
-    down, across = (_blur(size, image) for size in x.shape[2:])
-    moments = down @ torch.stack([x, y, x * x + y * y, x * y]) @ across.T
-    mean_x, mean_y, squares, product = moments.unbind()
+    mean_x, mean_y = _blurred(x), _blurred(y)
     both, each = mean_x * mean_y, mean_x.square() + mean_y.square()
-    likeness = (2 * both + 0.01**2) * (2 * (product - both) + 0.03**2)
-    similarity: Tensor = (likeness / ((each + 0.01**2) * (squares - each + 0.03**2))).mean()
-    return similarity
+    likeness = (2 * both + 0.01**2) * (2 * (_blurred(x * y) - both) + 0.03**2)
+    return (likeness / ((each + 0.01**2) * (_blurred(x * x + y * y) - each + 0.03**2))).mean()
 
 
-def _blur(size: int, like: Tensor) -> Tensor:
-    """A Gaussian window at every place where it fits, as a matrix: faster than a convolution."""
-    taps = min(SSIM_TAPS, size)
-    offsets = torch.arange(size) - torch.arange(size - taps + 1)[:, None] - (taps - 1) / 2
-    weights = (-0.5 * (offsets / SSIM_SIGMA) ** 2).exp() * (offsets.abs() < taps / 2)
-    return (weights / weights.sum(1, keepdim=True)).to(like)
+def _blurred(images: Tensor) -> Tensor:
+    """A Gaussian window at every place where it fits."""
+    channels = images.shape[1]
+    for axis in (2, 3):
+        taps = min(SSIM_TAPS, images.shape[axis])
+        window = (
+            (-0.5 * ((torch.arange(taps) - (taps - 1) / 2) / SSIM_SIGMA) ** 2).softmax(0).to(images)
+        )
+        shape = (taps, 1) if axis == 2 else (1, taps)
+        images = conv2d(images, window.view(shape).expand(channels, 1, *shape), groups=channels)
+    return images
 
 
 MEASURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

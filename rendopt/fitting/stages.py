@@ -56,8 +56,8 @@ def batches(scene: Scene, batch: int | None, shuffle: bool = False) -> list[list
 def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objective, list[Stage]]:
     """The loss of all views at the goal's resolution, and the stages that stand in for it.
 
-    Small images cost little, and blur the detail in which a far start would catch. Smoothing narrows
-    in step with them.
+    Small images cost little, and blur the detail in which a far start would catch. Smoothing
+    narrows in step with them.
     """
     width, height = (max(1, round(n * goal.resolution)) for n in (scene.width, scene.height))
     smoothings = [s for leaf in scene.leaves.values() if (s := smoothing_of(leaf))]

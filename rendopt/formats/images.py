@@ -72,7 +72,7 @@ def image_size(path: Path) -> tuple[int, int]:
 
 
 def save_image(path: str | Path, color: Tensor, mask: Tensor | None = None) -> None:
-    """Save linear (H, W, 3) colour as 8-bit sRGB. With a mask, the colour is premultiplied and gets alpha."""
+    """Save linear (H, W, 3) colour as 8-bit sRGB. Its mask, if given, becomes alpha."""
     if mask is None:
         pixels = to_srgb(color)
     else:

@@ -42,7 +42,7 @@ def as_html(thing: Any) -> str:
 
 
 def picture(image: Any) -> str:
-    """A PIL image, a `Rendering`, or a linear (..., H, W, 3) tensor, with its first views in a row."""
+    """A PIL image, a `Rendering`, or a linear (..., H, W, 3) tensor, with views in a row."""
     if isinstance(image, Rendering):
         image = torch.cat([image.color, image.mask[..., None]], dim=-1)
     if isinstance(image, Tensor):
@@ -84,4 +84,5 @@ def _table(scene: Scene, listed: list[str]) -> str:
         state = "leaf" if name in scene.leaves else "bound" if name in scene.bound else ""
         cells = (name, str(tuple(value.shape)), text, state)
         rows.append("<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in cells) + "</tr>")
-    return f"<table><tr><th>parameter</th><th>shape</th><th>value</th><th></th></tr>{''.join(rows)}</table>"
+    header = "<tr><th>parameter</th><th>shape</th><th>value</th><th></th></tr>"
+    return f"<table>{header}{''.join(rows)}</table>"

@@ -25,7 +25,7 @@ def monitor(
     """An observer for `minimize` that suits where it runs.
 
     Args:
-        picture: In a notebook, gives what to show: a `Rendering`, or a linear (..., H, W, 3) tensor.
+        picture: Gives what a notebook shows: a `Rendering`, or a linear (..., H, W, 3) tensor.
     """
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return LiveCell(name, picture) if hasattr(shell, "kernel") else ProgressBar(name)

@@ -1,5 +1,9 @@
 """rendopt's own differentiable rasteriser, for the CPU and CUDA."""
 
+from typing import Any
+
+from torch import Tensor
+
 from ...errors import InputError
 from ...scene import Scene
 from ..protocol import Rendering
@@ -16,6 +20,7 @@ __all__ = ["Fragments", "Rasteriser"]
 class Rasteriser:
     def __init__(self) -> None:
         self._packer = Packer()
+        self._spares: dict[Any, Tensor] = {}
 
     def render(self, scene: Scene, viewport: Viewport) -> Rendering:
         packer, shading, seen = self._packer, scene.settings.shading, self._visible(scene, viewport)
@@ -43,4 +48,4 @@ class Rasteriser:
         if (samples := scene.settings.samples) not in (1, 4, 16):
             raise InputError(f"the rasteriser takes 1, 4 or 16 samples, not {samples}")
         vertices = joined([scene.vertices(name) for name in scene.objects])
-        return find_visible(vertices, self._packer.topology(scene), viewport, samples)
+        return find_visible(vertices, self._packer.topology(scene), viewport, samples, self._spares)

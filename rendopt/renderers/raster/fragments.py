@@ -113,7 +113,7 @@ class Fragments:
 
     def _paint(self, surface: Surface) -> Tensor:
         # Each channel is contiguous in memory, which is the layout that torch computes fastest on.
-        return paint(self._seen.frame, surface, self._listing).T
+        return paint(self._seen, surface, self._listing).T
 
 
 def _in_threes(values: Tensor) -> tuple[Tensor, ...]:

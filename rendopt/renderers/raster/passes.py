@@ -41,9 +41,9 @@ def list_samples(frame: Frame) -> Listing:
     return Listing(torch.cat([ends.new_zeros(1), ends]), columns, sample_rows)
 
 
-def paint(frame: Frame, surface: Surface, listing: Listing) -> Tensor:
+def paint(seen: Visibility, surface: Surface, listing: Listing) -> Tensor:
     """(3, n) values at the listed samples. Gradients reach the surface's values and texels only."""
-    painted: Tensor = _apply(_Paint, surface.values, surface.texels, frame, surface, listing)
+    painted: Tensor = _apply(_Paint, surface.values, surface.texels, seen, surface, listing)
     return painted
 
 
@@ -72,6 +72,7 @@ class _Shade(torch.autograd.Function):
             planes = lists.Planes(values, image.samples)
             backend.launch(lists.place, shape[0] * shape[1], frame, listing, planes)
         backend.launch(shading.shade, shape[0] * shape[1], frame, surface, image)
+        ctx.spares = seen.spares
         extras = _Extras(image.samples, seen.parts, seen.slopes)
         _save(ctx, frame, surface, extras, *([listing] if listing else []))
         return image.pixels, image.coverage
@@ -97,14 +98,17 @@ class _Shade(torch.autograd.Function):
             gradients[2] = torch.empty_like(surface.values)
             backend.launch(lists.pick, rows, frame, *listing, lists.Planes(gradients[2], pixels))
         elif wanted[2] or wanted[3]:
-            gradients[2:4] = _surface_gradients(frame, surface, pixels, None, wanted[2:4])
+            gradients[2:4] = _surface_gradients(
+                frame, surface, pixels, None, wanted[2:4], ctx.spares
+            )
         return tuple(gradients)
 
 
 class _Paint(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        values, _, frame, surface, listing = arguments
+        values, _, seen, surface, listing = arguments
+        frame, ctx.spares = seen.frame, seen.spares
         planes: Tensor = values.new_empty(3, len(listing.columns))
         rows, job = len(frame.projections) * frame.height, lists.Painting._make([*listing, planes])
         backend_for(values.device).launch(lists.paint, rows, frame, surface, job)
@@ -117,7 +121,7 @@ class _Paint(torch.autograd.Function):
         frame, surface, listing = _restore(ctx)
         wanted = ctx.needs_input_grad[:2]
         return (
-            *_surface_gradients(frame, surface, planes.contiguous(), listing, wanted),
+            *_surface_gradients(frame, surface, planes.contiguous(), listing, wanted, ctx.spares),
             None,
             None,
             None,
@@ -125,11 +129,16 @@ class _Paint(torch.autograd.Function):
 
 
 def _surface_gradients(
-    frame: Frame, surface: Surface, pulls: Tensor, listing: Listing | None, wanted: tuple[bool, ...]
+    frame: Frame,
+    surface: Surface,
+    pulls: Tensor,
+    listing: Listing | None,
+    wanted: tuple[bool, ...],
+    spares: dict[Any, Tensor],
 ) -> list[Tensor | None]:
     """Of values and texels, from the adjoint of an image or of listed samples."""
     # A texel takes few samples, so single precision is enough, and textures are large.
-    out = _Sums((surface.values, surface.texels), wanted, (torch.float64, torch.float32))
+    out = _Sums((surface.values, surface.texels), wanted, (torch.float64, torch.float32), spares)
     kernel: Any
     adjoint: Any
     if listing is None:
@@ -149,20 +158,28 @@ class _Sums:
         sources: tuple[Tensor, ...],
         wanted: tuple[bool, ...],
         types: tuple[torch.dtype, ...] = (torch.float64, torch.float64),
+        spares: dict[Any, Tensor] | None = None,
     ) -> None:
+        """`spares` lends the last step's buffers, since large fresh ones are slow to touch."""
         self.sources, self.wanted, device = sources, wanted, sources[0].device
+        self.spares = {} if spares is None else spares
         sizes = [(s.numel() + 3 * SLOT_PADDING) * w for s, w in zip(sources, wanted, strict=True)]
         layout = list(zip(sizes, types, strict=True))
         self.slots = backend_for(device).slots(sum(size * dtype.itemsize for size, dtype in layout))
-        self.buffers = [
-            torch.zeros(self.slots, n, dtype=dtype, device=device) for n, dtype in layout
-        ]
+        self.buffers = []
+        for size, dtype in layout:
+            spare = self.spares.pop((dtype, device), None) if size else None
+            if spare is None or spare.shape != (self.slots, size):
+                spare = torch.empty(self.slots, size, dtype=dtype, device=device)
+            self.buffers.append(spare.zero_())
 
     def totals(self) -> list[Tensor | None]:
-        return [
+        totals = [
             buffer[:, : source.numel()].sum(0).view_as(source).to(source.dtype) if want else None
             for buffer, source, want in zip(self.buffers, self.sources, self.wanted, strict=True)
         ]
+        self.spares.update({(b.dtype, b.device): b for b in self.buffers if b.numel()})
+        return totals
 
 
 def _save(ctx: Any, *records: Any) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,10 +33,16 @@ class Visibility:
     slopes: Tensor
     """float32 (views,): what a surface at 45 degrees adds to nearness in a sample, at depth 1."""
     frame: Frame
+    spares: dict[Any, Tensor]
+    """Gradient buffers that one render leaves for the next."""
 
 
 def find_visible(
-    vertices: Tensor, topology: Topology, viewport: Viewport, samples: int
+    vertices: Tensor,
+    topology: Topology,
+    viewport: Viewport,
+    samples: int,
+    spares: dict[Any, Tensor],
 ) -> Visibility:
     """Rasterise triangles on float32 (V, 3) world positions, with 1, 4 or 16 samples a pixel."""
     backend, grid = backend_for(vertices.device), math.isqrt(samples)
@@ -79,7 +86,7 @@ def find_visible(
     backend.launch(visibility.clear, views * height, frame)
     backend.launch(visibility.draw_small, views * -(-face_count // visibility.CHUNK), frame, work)
     backend.launch(visibility.draw_queued, work.teams, frame, work)
-    return Visibility(vertices, projections, topology.parts, slopes.float(), frame)
+    return Visibility(vertices, projections, topology.parts, slopes.float(), frame, spares)
 
 
 def _linear_nearness(vertices: Tensor, to_depth: Tensor) -> tuple[Tensor, Tensor]:
