@@ -103,6 +103,7 @@ def test_other_formats_load_whole_and_are_refused_when_cut_short(suffix):
         ("a.ply", PLY.replace("3 0 2 3", "3 0 2 4"), "not among the 4"),
         ("a.ply", PLY.replace("3 0 2 3\n", ""), "ends after 1 of its 2 face rows"),
         ("a.ply", "<html>", "not a readable mesh"),
+        ("a.gltf", '{"accessors": [{"sparse": {"count": 1}}]}', "sparse accessors are not"),
         ("a.stl", "", "no faces"),
         ("a.fbx", "", "must end in one of"),
     ],

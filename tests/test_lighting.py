@@ -103,10 +103,10 @@ def test_a_matte_object_stays_matte_beside_a_glossy_one():
     matte = render(scene).color
     scene["a.roughness"] = 0.3
     changed = (render(scene).color - matte).abs().amax(-1) > 1e-6
-    scene = mixed_scene()
-    scene["a.color"], scene["b.color"], scene["c.color"] = 1.0, 0.0, 0.0
+    ball = mixed_scene()
+    ball["a.color"], ball["b.color"], ball["c.color"] = 1.0, 0.0, 0.0
     assert changed.any()
-    assert (render(scene).color[changed] > 0).all()
+    assert (render(ball).color[changed] > 0).all()
 
 
 @pytest.mark.parametrize("samples", [1, 4])

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import torch
+
 from ..errors import InputError
 from ..fitting.records import Parameter
 from ..fitting.stages import Goal
-from ..renderers import renderer_of
+from ..renderers import render
 from ..scene import Scene
 from ..scene.smooth_steps import smoothing_of
 from .build import build_scenes, make_leaves
@@ -52,10 +54,11 @@ def prepare(
     else:
         experiment = load_experiment(source, overrides, settings)
     scene, shown = build_scenes(experiment)
-    with experiment.at("render", "renderer"):
-        renderer_of(scene)
-    goals = build_goals(experiment, shown)
-    return Job(experiment, scene, make_leaves(experiment, scene), goals)
+    start = scene.copy()
+    parameters = make_leaves(experiment, start)
+    with experiment.at("render"), torch.enable_grad():
+        render(start, views=[0], width=1)  # Finds what the renderer cannot do with this scene.
+    return Job(experiment, start, parameters, build_goals(experiment, shown))
 
 
 def _described(scene: Scene) -> tuple[str, Any]:

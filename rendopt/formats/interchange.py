@@ -1,5 +1,6 @@
 """Reads PLY, STL and glTF through trimesh."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ class Piece:
 
 def read_interchange(path: Path) -> Mesh:
     gltf = path.suffix.lower() in (".glb", ".gltf")
+    if gltf and re.search(rb'"sparse"\s*:\s*\{', path.read_bytes()):
+        raise InputError("sparse accessors are not supported; export the file without them")
     loaded = trimesh.load_scene(path, process=False, fix_texture=False)
     pieces, materials = [], dict[int, Material]()
     for node in loaded.graph.nodes_geometry:

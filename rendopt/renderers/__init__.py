@@ -17,7 +17,6 @@ __all__ = [
     "illuminate",
     "rasterize",
     "render",
-    "renderer_of",
 ]
 
 RENDERERS: dict[str, type[Renderer]] = {"raster": Rasteriser, "redner": Redner}
@@ -38,7 +37,7 @@ def render(
         height: And to this many rows. Given only one, the other keeps the aspect ratio.
     """
     check_lights(scene.settings.shading, {name: light.type for name, light in scene.lights.items()})
-    return renderer_of(scene).render(scene, Viewport.of(scene, views, width, height))
+    return _renderer_of(scene).render(scene, Viewport.of(scene, views, width, height))
 
 
 def rasterize(
@@ -53,7 +52,7 @@ def rasterize(
     return rasteriser.fragments(scene, Viewport.of(scene, views, width, height))
 
 
-def renderer_of(scene: Scene) -> Renderer:
+def _renderer_of(scene: Scene) -> Renderer:
     """The scene's renderer, started if need be."""
     name = scene.settings.renderer
     if name not in RENDERERS:
