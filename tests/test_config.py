@@ -149,6 +149,7 @@ VIEW = FIT + "views:\n  - camera: "
         (FIT.replace("init: 0.1", "bounds: [2, 1]"), "lower bound of ball.translation is above"),
         (FIT.replace("init: 0.1", "bounds: [[0, 0], 1]"), "each bound of ball.translation"),
         (FIT.replace("sphere", "sphere, texture: red.png"), "no UV coordinates"),
+        (FIT + "  ball.scale: {}\nstages: [{parameters: [ball.scale]}]", "a.yaml:4: parameters.ball.translation: no stage fits"),
         (FIT + "losses: {colour: 1}", "a.yaml:5: losses.colour: unknown loss; did you mean 'color'?"),
         (FIT + "losses: {mine: 'gone.py:f'}", "losses.mine: cannot import"),
         (FIT + "losses: {mine: 'math:nope'}", "math has no function 'nope'"),

@@ -96,12 +96,21 @@ def test_the_saved_config_runs_again_to_the_same_result():
         "extends": TEAPOT_SCENE,
         "objects": {
             "1e3": {"shape": "sphere", "scale": 30},
-            "no": {"shape": "sphere", "scale": 20},
+            "no": {"shape": "sphere", "scale": 20, "color": [0, 1, 0]},
         },
-        "target": {"objects": {"1e3": None, "teapot": {"color": [1, 0, 0]}}},
+        "target": {"objects": {"1e3": None, "no": {"color": None}, "teapot": {"color": [1, 0, 0]}}},
         "parameters": {"teapot.translation": {"bounds": [None, [50, 50, 50]], "lr": 1e-5}},
     }
     assert_repeats(tiny_fit(source))
+
+
+def test_a_staged_fit_of_a_light_runs_again_to_the_same_result():
+    lights = {"sun": {"type": "directional", "direction": [0, -1, 1], "intensity": 3}}
+    stages = [{"parameters": ["sun.intensity"], "batch": 1}, {"resolution": 0.5}, {"steps": 9}]
+    settings = {"lights": lights, "stages": stages, "parameters": {"sun.intensity": {"init": 0.1}}}
+    assert_repeats(
+        tiny_fit(TEAPOT_SCENE, "render.shading=lit", "views.orbit=2", steps=40, **settings)
+    )
 
 
 def test_a_scene_is_fitted_through_its_own_leaves():

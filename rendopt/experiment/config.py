@@ -114,3 +114,8 @@ def _check_names(experiment: Experiment) -> None:
         for name in set(stage.parameters or ()) - config.parameters.keys():
             message = f"'{name}' is not among `parameters`; {suggestion(name, config.parameters)}"
             raise experiment.document.error(("stages", index, "parameters"), message)
+    staged = {
+        name for stage in config.planned_stages for name in stage.parameters or config.parameters
+    }
+    for name in config.parameters.keys() - staged:
+        raise experiment.document.error(("parameters", name), "no stage fits this parameter")

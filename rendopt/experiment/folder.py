@@ -60,8 +60,9 @@ def write_config(folder: Path, job: Job) -> None:
     if config.losses is None and config.stages is None:
         data["losses"] = dict(job.goals[0].weights)
     if config.target is not None:
-        data["target"]["objects"] |= dict.fromkeys(
-            config.objects.keys() - config.target.objects.keys()
+        # The target merges over `objects`, so what it lacks must be written as null.
+        data["target"]["objects"] = (
+            dict.fromkeys(config.objects) | config.target.model_dump()["objects"]
         )
 
     def stored(name: str, value: Any) -> Any:

@@ -1,9 +1,9 @@
 """Runs a job's stages through the loop, one after another, as one fit."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -32,16 +32,21 @@ class _Continuing:
 
     def observe(self, step: Step) -> None:
         if step.index or not self.stages:
-            whole = Step(
-                self.steps + step.index,
-                self.stages + step.stage,
-                self.start + self.share * step.progress,
-                self.seconds + step.seconds,
-                step.loss,
-                step.terms,
+            whole = replace(
+                step,
+                index=self.steps + step.index,
+                stage=self.stages + step.stage,
+                progress=self.start + self.share * step.progress,
+                seconds=self.seconds + step.seconds,
             )
             for observer in self.observers:
                 observer.observe(whole)
+
+    def end_stage(self, outcome: Outcome, inner_stages: int) -> None:
+        self.steps += outcome.steps
+        self.seconds += outcome.seconds
+        self.stages += inner_stages
+        self.start += self.share
 
 
 def descend(job: Job, observers: Sequence[Observer]) -> Outcome:
@@ -50,40 +55,25 @@ def descend(job: Job, observers: Sequence[Observer]) -> Outcome:
         objectives(job.scene, goal, config.coarse_to_fine and stage.resolution is None)
         for stage, goal in zip(config.planned_stages, job.goals, strict=True)
     ]
-    first = math.nan
+    outcomes = []
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
-        if (
-            len(plans) > 1
-        ):  # The first loss is the last stage's too, so that it compares with the final one.
-            first = minimize(plans[-1][0], job.parameters, steps=0).first_loss
-        for goal, steps, (objective, leading) in zip(
-            job.goals, config.stage_steps, plans, strict=True
-        ):
-            so_far.start, so_far.share = (
-                so_far.start + so_far.share,
-                steps / max(sum(config.stage_steps), 1),
-            )
-            with _only(job, goal.parameters) as parameters:
-                outcome = minimize(
-                    objective,
-                    parameters,
-                    steps=steps,
-                    early_stop=config.early_stop,
-                    stages=leading,
-                    observers=[so_far],
-                )
-            so_far.steps, so_far.seconds = (
-                so_far.steps + outcome.steps,
-                so_far.seconds + outcome.seconds,
-            )
-            so_far.stages += len(leading) + 1
-            if outcome.status in ("failed", "interrupted"):
+        if len(plans) > 1:
+            # The first loss is the last stage's too, so that it compares with the final one.
+            outcomes.append(minimize(plans[-1][0], job.parameters, steps=0))
+        for goal, steps, plan in zip(job.goals, config.stage_steps, plans, strict=True):
+            if outcomes and outcomes[-1].status in ("failed", "interrupted"):
                 break
-    first = outcome.first_loss if math.isnan(first) else first
-    return _judged(
-        job, replace(outcome, steps=so_far.steps, seconds=so_far.seconds, first_loss=first)
-    )
+            objective, leading = plan
+            so_far.share = steps / max(sum(config.stage_steps), 1)
+            options: dict[str, Any] = {"stages": leading, "early_stop": config.early_stop}
+            with _only(job, goal.parameters) as own:
+                outcomes.append(
+                    minimize(objective, own, steps=steps, observers=[so_far], **options)
+                )
+            so_far.end_stage(outcomes[-1], len(leading) + 1)
+    whole = replace(outcomes[-1], steps=so_far.steps, seconds=so_far.seconds)
+    return _judged(job, replace(whole, first_loss=outcomes[0].first_loss))
 
 
 @contextmanager

@@ -28,7 +28,7 @@ def parameter(scene: Scene, name: str, lr: float | None = None, bounds: Any = No
     if kind in ("vertex_translation", "vertex_colors", "texture"):
         # Detail keeps arriving to the end of a fit of many numbers, while a few can be pinned down.
         made = replace(made, decay=0.03, longest=0)
-    elif kind in ("intensity", "coefficients") and lr is None:
+    elif kind in ("intensity", "coefficients"):
         # Their start says little about their size, and a long step in them meets no local minimum.
         made = replace(made, longest=100)
     made.limits(name)
@@ -48,9 +48,8 @@ def natural_scale(scene: Scene, name: str) -> float:
     if kind in ("intensity", "direction", "coefficients"):
         return 2.5 * float(scene.leaves[f"{owner}.{kind}"].detach().abs().max()) or 2.5
     if kind == "position":
-        return max(
-            scene.size, float((scene[f"{owner}.position"].detach() - scene.bounds.mean(0)).norm())
-        )
+        offset = scene[name].detach() - scene.bounds.mean(0)
+        return max(scene.size, float(offset.norm()))
     if kind == "principal_point":
         return max(scene.width, scene.height) / 2
     return 2.0  # Radians, half diagonals, colours and codes.

@@ -111,9 +111,8 @@ def _read_exr(path: Path) -> Any:
     if "RGBA" not in channels:
         return channels.get("RGB", next(iter(channels.values())))
     color, alpha = np.split(channels["RGBA"].astype(np.float32), [3], axis=2)
-    return np.concatenate(
-        [color / np.where(alpha > 0, alpha, 1), alpha], axis=2
-    )  # It is premultiplied.
+    straight = color / np.where(alpha > 0, alpha, 1)  # EXR is premultiplied.
+    return np.concatenate([straight, alpha], axis=2)
 
 
 def write_exr(path: Path, pixels: Tensor) -> None:

@@ -34,10 +34,7 @@ class Buffers:
         """(H, W, C): the channels side by side, premultiplied."""
         found = {name: self._texture(name) for name in channels if name in TEXTURE_CHANNELS}
         listed = [name for name in channels if name not in (*found, "alpha")]
-        if listed in (
-            [],
-            ["diffuse_reflectance"],
-        ):  # The common case, which needs no list of samples.
+        if listed in ([], ["diffuse_reflectance"]):  # The common case needs no list of samples.
             rendering = render(self.converted)
             found["diffuse_reflectance"], mask = rendering.color[0], rendering.mask
         for name in listed if "diffuse_reflectance" not in found else ():

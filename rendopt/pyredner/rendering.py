@@ -149,13 +149,9 @@ def render_deferred(
         image = torch.cat([lit(own, *surface), mask], dim=-1)[..., : 3 + alpha]
         return avg_pool2d(image.permute(2, 0, 1), aa_samples).permute(1, 2, 0)
 
-    shared = isinstance(scene, Scene) or not lights or not isinstance(lights[0], list)
-    return _each(
-        one,
-        scene,
-        seed,
-        lights if isinstance(scene, Scene) or not shared else [lights] * len(scene),
-    )
+    if isinstance(scene, list) and not (lights and isinstance(lights[0], list)):
+        lights = [lights] * len(scene)
+    return _each(one, scene, seed, lights)
 
 
 def _settings(grid: int, enlarged: int) -> RenderSettings:
@@ -177,9 +173,8 @@ def _each(one: Callable[..., Tensor], scenes: Scenes, *arguments: Any) -> Tensor
 
 def _needs_redner(scene: Scene, names: list[str], edge_gradients: bool) -> bool:
     camera, materials = scene.camera, scene.materials
-    mapping = [shape.uvs for shape in scene.shapes] + [
-        m.diffuse_reflectance.uv_scale for m in materials
-    ]
+    mapping = [shape.uvs for shape in scene.shapes]
+    mapping += [material.diffuse_reflectance.uv_scale for material in materials]
     return (
         "radiance" in names
         or camera.camera_type in (camera_type.fisheye, camera_type.panorama)

@@ -41,9 +41,8 @@ def cameras(viewport: Viewport, units: Units) -> list[dict[str, Any]]:
     for intrinsics, pose in zip(viewport.intrinsics, viewport.poses, strict=True):
         matrix, axes = pose.new_tensor(to_screen) @ intrinsics * flip, pose[:3, :3].T * flip
         position = -pose[:3, :3].T @ pose[:3, 3]
-        if (
-            viewport.orthographic
-        ):  # Its rays ignore the principal point, so the camera moves instead.
+        if viewport.orthographic:
+            # Its rays ignore the principal point, so the camera moves instead.
             position = position - axes[:, :2] @ torch.linalg.solve(matrix[:2, :2], matrix[:2, 2])
             matrix = torch.block_diag(matrix[:2, :2] / units.scale, matrix[2:, 2:])
         described.append(
