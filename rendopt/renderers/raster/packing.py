@@ -9,6 +9,7 @@ from torch import Tensor
 from ...geometry.topology import face_parts
 from ...scene import Material, Mesh, Scene
 from . import pyramids
+from .kernels.portable import f32
 from .kernels.shading import ALBEDO, ATTRIBUTE, Surface
 from .visible import Topology
 
@@ -94,7 +95,7 @@ class Packer:
         shapes = tuple(map(len, values)), tuple(map(tuple, levels))
         layout = uses, shapes, tuple(colors is None for _, colors in looks)
         surface = self._keep("albedo", indices, layout, tables)
-        surface = surface._replace(values=joined(values), mip_bias=float(scene.settings.mip_bias))
+        surface = surface._replace(values=joined(values), mip_bias=f32(scene.settings.mip_bias))
         images = [image for texture, mips in sources for image in (texture, *(mips or ()))]
         if any(image.requires_grad for image in images):
             return surface._replace(texels=pyramids.build(sources))

@@ -46,7 +46,7 @@ class Surface(NamedTuple):
     """int64 (materials, 3): a `Pyramid` each."""
     levels: Array
     texels: Array
-    mip_bias: float = 0.0
+    mip_bias: float = ZERO
 
 
 class Image(NamedTuple):
@@ -184,7 +184,7 @@ def _pyramid(frame: Frame, surface: Surface, face: int) -> Pyramid:
 @portable
 def _look_up(surface: Surface, pyramid: Pyramid, face: int, hit: Hit) -> Lookup:
     rows = corners(surface.uv_faces, face, 0)
-    return look_up(surface.levels, pyramid, surface.uvs, rows, hit, f32(surface.mip_bias))
+    return look_up(surface.levels, pyramid, surface.uvs, rows, hit, surface.mip_bias)
 
 
 @portable
