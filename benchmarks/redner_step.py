@@ -35,9 +35,6 @@ def main(module: str, path: str, position: str, look_at: str, render: str, steps
         if render == "g_buffer":
             names = "position", "shading_normal", "diffuse_reflectance"
             return pyredner.render_g_buffer(scene, [getattr(pyredner.channels, n) for n in names])
-        if render == "independent":  # What rendopt asks of its worker.
-            channels = [pyredner.channels.diffuse_reflectance, pyredner.channels.alpha]
-            return pyredner.render_generic(scene, channels, 0, pyredner.sampler_type.independent)
         return pyredner.render_albedo(scene, alpha=True)
 
     device = pyredner.get_device()

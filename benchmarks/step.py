@@ -16,9 +16,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import rendopt
 from rendopt import redner_setup
+from rendopt.renderers.redner.bridge import BRIDGE
 
 ROOT = Path(__file__).parents[1]
 FULL_STEPS = {"coarse_to_fine": False, "early_stop": False, "progress": False}
@@ -37,12 +39,9 @@ def compare(path: Path) -> None:
         "render": {"device": "cpu"},
     }
 
-    def fit_step(steps: int, runs: int, *overrides: str) -> tuple[float, float]:
-        fits = [
-            rendopt.fit(source, *overrides, out=False, steps=steps, **FULL_STEPS)
-            for _ in range(runs)
-        ]
-        return float(np.median([fit.seconds / steps for fit in fits])), fits[0].first_loss
+    def fit_step() -> tuple[float, float]:
+        fits = [rendopt.fit(source, out=False, steps=100, **FULL_STEPS) for _ in range(5)]
+        return float(np.median([fit.seconds / fit.steps for fit in fits])), fits[0].first_loss
 
     def script_step(
         python: str | Path, module: str, render: str, steps: int
@@ -68,7 +67,7 @@ def compare(path: Path) -> None:
         real = None
         print(f"redner is absent: {error}")
     print(f"{path}\n  {'ms a step':<34}{'rendopt':>9}{'redner':>9}{'ratio':>9}{'loss ratio':>12}")
-    row("rendopt.fit", fit_step(100, 5), "albedo")
+    row("rendopt.fit", fit_step(), "albedo")
     for render in ("albedo", "deferred", "g_buffer"):
         row(
             f"pyredner.render_{render}",
@@ -76,11 +75,20 @@ def compare(path: Path) -> None:
             render,
         )
     if real is not None:
-        row(
-            "rendopt.fit, renderer: redner",
-            fit_step(12, 1, "render.renderer=redner"),
-            "independent",
-        )
+        bridge(rendopt.load_scene(source, "render.renderer=redner"))
+
+
+def bridge(scene: rendopt.Scene) -> None:
+    """What a whole step on the redner renderer takes beyond the time inside redner itself."""
+    target, shift = rendopt.render(scene).color, scene.leaf("a.translation", [10, -10, 10])
+    optimizer, worker = torch.optim.Adam([shift]), BRIDGE.worker()
+    start, before = time.perf_counter(), worker.seconds
+    for _ in range(5):
+        optimizer.zero_grad()
+        (rendopt.render(scene).color - target).square().mean().backward()
+        optimizer.step()
+    whole, inside = time.perf_counter() - start, worker.seconds - before
+    print(f"  the bridge adds {whole / inside - 1:.1%} to redner's {inside / 5 * 1e3:.0f} ms")
 
 
 def resident_megabytes() -> float:

@@ -77,6 +77,8 @@ class Worker:
         if "error" in answer[0]:
             self.stop()
             raise FitError(f"redner refused the scene: {' '.join(answer[0]['error'].split()[4:])}")
+        self.seconds = answer[0].get("seconds", 0.0)
+        """What the worker has spent inside redner itself."""
         return answer
 
     def _check_progress(self) -> None:

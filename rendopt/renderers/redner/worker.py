@@ -10,6 +10,7 @@ import os
 import signal
 import socket
 import sys
+import time
 import traceback
 from typing import Any
 
@@ -60,6 +61,8 @@ class Server:
     def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
         self.textures: dict[str, tuple[Any, Any]] = {}
+        self.seconds = 0.0
+        """Spent inside redner so far."""
         self.kept: dict[int, tuple[Any, dict[str, Any]]] = {}
 
     def forward(self, request: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +83,9 @@ class Server:
         if request["ticket"] not in self.kept:
             return {}
         image, leaves = self.kept.pop(request["ticket"])
+        start = time.perf_counter()
         image.backward(torch.from_numpy(arrays["adjoint"]).to(image.device))
+        self.seconds += time.perf_counter() - start
         return {
             name: (leaf * 0 if leaf.grad is None else leaf.grad).detach().numpy()
             for name, leaf in leaves.items()
@@ -126,11 +131,12 @@ class Server:
             tuple(options["samples"]),
             options["bounces"],
         )
-        centred = options["centred"]
+        centred, start = options["centred"], time.perf_counter()
         serialized = pyredner.RenderFunction.serialize_scene(
             scene, samples, bounces, channels, forward, *options["edges"], centred[0]
         )
         image = pyredner.RenderFunction.apply(seeds, *serialized)
+        self.seconds += time.perf_counter() - start
         if image.grad_fn is not None:
             # pyredner has one sampler for both passes, and keeps it here for the second.
             image.grad_fn.options = redner.RenderOptions(
@@ -153,7 +159,7 @@ def serve(wire: Wire) -> None:
         except Exception:
             wire.send({"error": traceback.format_exc(limit=-1)}, {})
         else:
-            wire.send({}, answer)
+            wire.send({"seconds": server.seconds}, answer)
 
 
 if __name__ == "__main__":
