@@ -92,6 +92,32 @@ def test_a_computed_tensor_of_another_type_can_be_bound(scene):
     torch.testing.assert_close(code.grad.float(), rendering.mask.sum().expand(3) / 4)
 
 
+def test_normals_follow_a_mesh_whose_own_vertices_are_a_leaf():
+    ball, squash = icosphere(), floats([1, 0.5, 1])
+    own = rendopt.leaf(ball.vertices)
+    direct, bound = scene_of(rendopt.Mesh(own, ball.faces)), scene_of(ball)
+    assert render(direct).normal.any()
+    own.detach().mul_(squash)
+    shift = bound.leaf("a.vertex_translation", ball.vertices * (squash - 1))
+    for scene in (direct, bound):
+        (render(scene).normal * noise(32, 32, 3)).sum().backward()
+    torch.testing.assert_close(own.grad, shift.grad, atol=1e-3, rtol=1e-3)
+
+
+def test_amsgrad_steps_are_smooth_too():
+    def stepped(**options):
+        scene = scene_of(icosphere())
+        leaf = scene.leaf("a.vertex_translation", smoothing=0.002)
+        optimizer = torch.optim.Adam([leaf], lr=0.1, betas=(0.0, 0.5), **options)
+        for gradient in (noise(162, 3) - 0.5, torch.full((162, 3), 1e-3)):
+            before, leaf.grad = leaf.detach().clone(), gradient
+            optimizer.step()
+        step = leaf.detach() - before
+        return step / step.mean(0)
+
+    torch.testing.assert_close(stepped(amsgrad=True), stepped(), atol=0.01, rtol=0)
+
+
 def test_bad_names_and_shapes_are_explained(scene):
     with pytest.raises(InputError, match=r"did you mean 'teapot\.translation'"):
         scene.leaf("teapot.translaton")

@@ -270,9 +270,11 @@ class Scene(Displayable):
                 self.objects = self.objects | {owner: replace(placed, mesh=mesh)}
 
     def _deformed(self, name: str) -> Tensor | None:
-        if not self._is_set(key := f"{name}.vertex_translation"):
-            return None
-        return self.objects[name].mesh.vertices + self._read(key)
+        """An object's own vertices, or None if they cannot differ from those it was made with."""
+        vertices = self.objects[name].mesh.vertices
+        if self._is_set(key := f"{name}.vertex_translation"):
+            return vertices + self._read(key)
+        return vertices if vertices.requires_grad else None
 
     def _placement(self, name: str) -> tuple[Tensor, Tensor]:
         """An object's rotation and translation."""

@@ -132,6 +132,7 @@ def _after_step(optimizer: Any, *_: Any) -> None:
             continue
         (start, leaf.grad), smoothing.before = smoothing.before, None
         state = optimizer.state[leaf]
-        scale = (state["exp_avg_sq"] / (1 - group["betas"][1] ** float(state["step"]))).sqrt_()
+        squares = state.get("max_exp_avg_sq", state["exp_avg_sq"])  # The first is AMSGrad's.
+        scale = (squares / (1 - group["betas"][1] ** float(state["step"]))).sqrt_()
         amount = _amount(smoothing, state["step"] - 1)
         leaf.copy_(start.add_(smoothing.step(leaf - start, scale, group["eps"], amount)))
