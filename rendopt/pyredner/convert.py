@@ -10,6 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import scene as core
 from ..errors import InputError
+from ..renderers.redner.describe import flipped
 from .camera import Camera, camera_type
 from .scene import Material, Object, Scene, Shape, Texture
 
@@ -29,11 +30,6 @@ def _derived(source: Tensor, key: Hashable, make: Callable[[], Any]) -> Any:
         with torch.inference_mode(False):
             kept[key] = make()
     return kept[key]
-
-
-def flipped(uvs: Tensor) -> Tensor:
-    """Between redner's UVs, which start at a texture's top left, and rendopt's."""
-    return torch.stack([uvs[:, 0], 1 - uvs[:, 1]], dim=1)
 
 
 def uv_table(shape: Shape | Object) -> tuple[Tensor, Tensor]:

@@ -53,7 +53,7 @@ def rasterize(
 
 
 def _renderer_of(scene: Scene) -> Renderer:
-    """The scene's renderer, started if need be."""
+    """The scene's renderer, made on first use."""
     name = scene.settings.renderer
     if name not in RENDERERS:
         raise InputError(f"unknown renderer '{name}'; {suggestion(name, RENDERERS)}")

@@ -101,11 +101,12 @@ class Scene(Displayable):
     def shape_now(self) -> Self:
         """A copy whose geometry stays as it is now, whatever an optimiser does to the leaves."""
         twin = self.copy()
-        for tensors in (twin.bound, twin.leaves):
-            shaping = [
-                name for name in tensors if name.rpartition(".")[2] in (*names.SHAPING, "code")
-            ]
-            tensors.update({name: tensors[name].clone() for name in shaping})
+        for name, tensor in self.bound.items():
+            if name.rpartition(".")[2] in (*names.SHAPING, "code"):
+                twin.bound[name] = tensor.clone()
+                # A rotation or a pose has a leaf apart from its bound value.
+                if self.leaves.get(name, tensor) is not tensor:
+                    twin.leaves[name] = self.leaves[name].clone()
         return twin
 
     # Reading

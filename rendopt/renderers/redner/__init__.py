@@ -16,9 +16,6 @@ MOST_BACKWARD_SAMPLES = 8
 
 
 class Redner:
-    def __init__(self) -> None:
-        bridge.BRIDGE.worker()
-
     def render(self, scene: Scene, viewport: Viewport) -> Rendering:
         shading = scene.settings.shading
         if shading == "normals":
@@ -43,16 +40,15 @@ def _trace(scene: Scene, viewport: Viewport, channels: list[str]) -> list[Tensor
     """Premultiplied (views, H, W, 3) images of some of redner's channels, and then the mask."""
     settings, traced, units = scene.settings, "radiance" in channels, describe.Units.of(scene)
     contents, images = describe.contents(scene, units, traced), []
-    for camera in describe.cameras(viewport, units):
-        moving = [
-            camera["cam_to_world"],
-            camera["intrinsic_mat"],
-            *(s["vertices"] for s in contents["shapes"]),
-        ]
-        if viewport.orthographic and any(tensor.requires_grad for tensor in moving):
+    cameras = describe.cameras(viewport, units)
+    if viewport.orthographic:
+        moving = [camera[key] for camera in cameras for key in ("cam_to_world", "intrinsic_mat")]
+        moving += [shape["vertices"] for shape in contents["shapes"]]
+        if any(tensor.requires_grad for tensor in moving):
             raise InputError(
                 "redner has no edge gradients for orthographic cameras; use `renderer: raster`"
             )
+    for camera in cameras:
         # The image's noise is fixed, so that the loss is a function of the parameters alone, and
         # the gradient's is new each time. redner's Sobol points give smoother images, but a few of
         # them are correlated across dimensions, which biases light transport and edge gradients.
@@ -94,9 +90,8 @@ def _lit(scene: Scene, viewport: Viewport) -> tuple[Tensor, Tensor]:
     gloss = None
     if any(m.glossy for name in scene.objects for m in scene.look(name)[0]):
         gloss = Gloss(_to_eye(viewport, position), *finish.split(1, dim=-1))
-    return illuminate(scene.lighting(), albedo, unit(normal), position, gloss) * mask[
-        ..., None
-    ], mask
+    color = illuminate(scene.lighting(), albedo, unit(normal), position, gloss)
+    return color * mask[..., None], mask
 
 
 def _mean_surface(premultiplied: Tensor, mask: Tensor) -> Tensor:

@@ -32,6 +32,11 @@ class Units:
         return premultiplied / self.scale + mask[..., None] * self.centre
 
 
+def flipped(uvs: Tensor) -> Tensor:
+    """Between redner's UVs, which start at a texture's top left, and rendopt's."""
+    return torch.stack([uvs[:, 0], 1 - uvs[:, 1]], dim=1)
+
+
 def cameras(viewport: Viewport, units: Units) -> list[dict[str, Any]]:
     """redner's camera has y up, and its screen runs from -1 to 1 across, with y up."""
     width, height = viewport.width, viewport.height
@@ -69,7 +74,7 @@ def contents(scene: Scene, units: Units, traced: bool) -> dict[str, Any]:
         }
         indices = {"indices": mesh.faces, "normal_indices": mesh.shading_normals.faces}
         if mesh.uvs is not None and mesh.uv_faces is not None:
-            tables["uvs"] = torch.stack([mesh.uvs[:, 0], 1 - mesh.uvs[:, 1]], dim=1)
+            tables["uvs"] = flipped(mesh.uvs)
             indices["uv_indices"] = mesh.uv_faces
         for index, material in enumerate(own):
             if material.texture is not None and (material.clamp or colors is not None):
