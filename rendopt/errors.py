@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .inputs import note
+
 
 class InputError(ValueError):
     """A file, setting or argument that cannot be used. The message says which, and why."""
@@ -36,6 +38,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Report whatever goes wrong while a file is read as one `InputError` that names it."""
     if not path.is_file():
         raise InputError(f"{path}: {'this is a folder' if path.is_dir() else 'no such file'}")
+    note(path)
     try:
         yield
     except InputError as error:

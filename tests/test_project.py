@@ -9,7 +9,9 @@ import pytest
 from .helpers import ROOT
 
 LAYERS = [
+    "inputs",
     "errors",
+    "limits",
     "displayable",
     "leaves",
     "names",
@@ -21,7 +23,7 @@ LAYERS = [
     "fitting",
     "reporting",
 ]
-LAYERS += ["experiment", "pyredner", "cli"]
+LAYERS += ["experiment", "sweeps", "pyredner", "cli"]
 
 
 def test_imports_point_only_down():

@@ -12,7 +12,8 @@ from ..displayable import Displayable
 from ..fitting.records import Observer, Outcome
 from ..reporting.monitor import monitor
 from ..reporting.preview import write_coverage, write_preview
-from ..reporting.reporter import Reporter, Window
+from ..reporting.reporter import Reporter
+from ..reporting.window import Window
 from ..scene import Scene
 from .config import Experiment, Source
 from .folder import claim, write_config, write_result

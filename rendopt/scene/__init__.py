@@ -1,6 +1,7 @@
 """Meshes, cameras, lights and scenes as tensors. The conventions are in docs/conventions.md."""
 
 from .camera import Camera
+from .lens import Lens
 from .light import Light
 from .mesh import Material, Mesh
 from .model import Model
@@ -8,4 +9,14 @@ from .placed import SceneObject
 from .scene import Scene
 from .settings import RenderSettings
 
-__all__ = ["Camera", "Light", "Material", "Mesh", "Model", "RenderSettings", "Scene", "SceneObject"]
+__all__ = [
+    "Camera",
+    "Lens",
+    "Light",
+    "Material",
+    "Mesh",
+    "Model",
+    "RenderSettings",
+    "Scene",
+    "SceneObject",
+]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from . import rotations
+from .lens import Lens
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Camera:
     height: int
     orthographic: bool = False
     """If so, K takes ``(x_cam, y_cam, 1)`` to pixels, and fx and fy are pixels for each unit."""
+    lens: Lens | None = None
 
     def __post_init__(self) -> None:
         for name, shape in (("K", (3, 3)), ("R", (3, 3)), ("t", (3,))):

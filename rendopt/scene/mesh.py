@@ -42,13 +42,17 @@ class Material:
     """(3,), linear. A texture or vertex colours replace it."""
     texture: Tensor | None = None
     """(height, width, 3), linear, row 0 on top."""
-    clamp: bool = False
-    """Whether the texture ends at its edges, instead of repeating."""
+    clamp: bool | tuple[bool, bool] = False
+    """Whether the texture ends at its edges, instead of repeating: for both axes, or u and v."""
     roughness: Tensor | None = None
     metalness: Tensor | None = None
     """Scalars, as in glTF. With neither the surface is matte, and has no highlight at all."""
     mips: tuple[Tensor, ...] | None = None
     """The texture's coarser levels, each half the size of the last. By default, area means."""
+
+    @property
+    def clamps(self) -> tuple[bool, bool]:
+        return self.clamp if isinstance(self.clamp, tuple) else (self.clamp, self.clamp)
 
     @property
     def glossy(self) -> bool:

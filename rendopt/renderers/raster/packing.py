@@ -69,7 +69,7 @@ class Packer:
         ]
         numbers = {texture: number for number, texture in enumerate(textures)}
         uses = tuple(
-            (None if m.texture is None else numbers[m.texture], m.clamp) for m in materials
+            (None if m.texture is None else numbers[m.texture], m.clamps) for m in materials
         )
 
         def tables() -> Surface:
@@ -80,7 +80,8 @@ class Packer:
             value_faces = [_value_faces(m, *look) for m, look in zip(meshes, looks, strict=True)]
             firsts = [sum(map(len, levels[:k])) for k in range(len(levels))]
             rows = [
-                (0, 0, 0) if k is None else (firsts[k], len(levels[k]), clamp) for k, clamp in uses
+                (0, 0, 0) if k is None else (firsts[k], len(levels[k]), u + 2 * v)
+                for k, (u, v) in uses
             ]
             options: dict[str, Any] = {"dtype": torch.int64, "device": scene.device}
             return bare(scene.device, ALBEDO)._replace(

@@ -77,7 +77,7 @@ def contents(scene: Scene, units: Units, traced: bool) -> dict[str, Any]:
             tables["uvs"] = flipped(mesh.uvs)
             indices["uv_indices"] = mesh.uv_faces
         for index, material in enumerate(own):
-            if material.texture is not None and (material.clamp or colors is not None):
+            if material.texture is not None and (any(material.clamps) or colors is not None):
                 raise InputError(
                     f"redner cannot clamp a texture or tint it by vertex, as '{name}' needs"
                 )

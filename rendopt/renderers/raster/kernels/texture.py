@@ -13,6 +13,7 @@ class Pyramid(NamedTuple):
     depth: int
     """The number of levels: 0 for a material without a texture."""
     clamp: int
+    """One bit for u, and one for v."""
 
 
 class Lookup(NamedTuple):
@@ -98,8 +99,8 @@ def look_up(
     reach = max(ux * ux + vx * vx, uy * uy + vy * vy)
     level = min(max(HALF * _log2(reach) + bias, ZERO), f32(pyramid.depth - 1))
     return Lookup(
-        _wrap(u, pyramid.clamp),
-        _wrap(ONE - v, pyramid.clamp),
+        _wrap(u, pyramid.clamp & 1),
+        _wrap(ONE - v, pyramid.clamp & 2),
         pyramid.first + i64(level),
         level - f32(i64(level)),
         pyramid.clamp,
@@ -159,8 +160,8 @@ def _between(t: float, size: int, clamp: int) -> tuple[int, int, float]:
 @portable
 def _footprint(levels: Array, level: int, lookup: Lookup) -> Footprint:
     first, width = at(levels, 3 * level), at(levels, 3 * level + 1)
-    left, right, x = _between(lookup.u, width, lookup.clamp)
-    above, below, y = _between(lookup.v, at(levels, 3 * level + 2), lookup.clamp)
+    left, right, x = _between(lookup.u, width, lookup.clamp & 1)
+    above, below, y = _between(lookup.v, at(levels, 3 * level + 2), lookup.clamp & 2)
     top, bottom = first + above * width, first + below * width
     return Footprint(top + left, top + right, bottom + left, bottom + right, x, y)
 
