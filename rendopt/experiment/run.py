@@ -1,5 +1,6 @@
 """Runs an experiment: a fit, or a look at its start."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,7 @@ def fit(
     *overrides: str,
     out: str | Path | Literal[False] | None = None,
     progress: bool = True,
+    observers: Sequence[Observer] = (),
     **settings: Any,
 ) -> Result:
     """Fit an experiment's parameters to its targets, and write a run folder.
@@ -50,6 +52,7 @@ def fit(
         overrides: `key.path=value`, as on the command line.
         out: A new or empty folder. By default, a new one under results/. False writes nothing.
         progress: Whether to show a progress bar or, in a notebook, a live curve and picture.
+        observers: Objects whose ``observe(step)`` is called at every step.
         settings: Top-level keys to merge in, such as ``steps=50``.
 
     Raises:
@@ -63,7 +66,7 @@ def fit(
     folder = None if out is False else claim(out, job.experiment.name)
     window = Window(job.scene, job.goals[0].targets)
     with ExitStack() as stack:
-        observers: list[Observer] = []
+        observers = list(observers)
         if folder is not None:
             write_config(folder, job)
             terms = list({name: None for goal in job.goals for name in goal.weights})

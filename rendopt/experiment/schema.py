@@ -274,6 +274,8 @@ class Config(Section):
     early_stop: bool = True
     coarse_to_fine: bool = True
     seed: Annotated[Count, Field(lt=2**63)] = 0
+    tensorboard: bool = False
+    sweep: dict[str, Any] | None = None
 
     @property
     def planned_stages(self) -> list[StageConfig]:
