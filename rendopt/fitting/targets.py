@@ -10,6 +10,19 @@ from torch.nn.functional import adaptive_avg_pool2d
 from ..renderers import Rendering
 
 
+@dataclass(frozen=True)
+class Picture:
+    """What one view holds, at its own size. Each image is shaped as one view of a `Rendering`."""
+
+    color: Tensor | None = None
+    """As it was taken: a mask does not blank its background."""
+    mask: Tensor | None = None
+    depth: Tensor | None = None
+    normal: Tensor | None = None
+    masks: dict[str, Tensor] = field(default_factory=dict)
+    """The visible part of each object."""
+
+
 class Keypoints(NamedTuple):
     """Where some vertices of one object should be seen."""
 

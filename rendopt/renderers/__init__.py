@@ -16,7 +16,9 @@ __all__ = [
     "Viewport",
     "illuminate",
     "rasterize",
+    "rasterize_through",
     "render",
+    "render_through",
 ]
 
 RENDERERS: dict[str, type[Renderer]] = {"raster": Rasteriser, "redner": Redner}
@@ -32,12 +34,24 @@ def render(
     """Render a scene with its own settings. Gradients reach every tensor that is bound to it.
 
     Args:
-        views: Which cameras to use. By default, all.
+        views: Which cameras to use. By default, all. Smaller ones are padded with zeros.
         width: Resample the same field of view to this many columns.
         height: And to this many rows. Given only one, the other keeps the aspect ratio.
     """
+    return render_through(scene, Viewport.of(scene, views, width, height))
+
+
+def render_through(scene: Scene, viewport: Viewport) -> Rendering:
     check_lights(scene.settings.shading, {name: light.type for name, light in scene.lights.items()})
-    return _renderer_of(scene).render(scene, Viewport.of(scene, views, width, height))
+    rendering = _renderer_of(scene).render(scene, viewport)
+    if (film := viewport.film) is None:
+        return rendering
+    return Rendering(
+        film(rendering.color),
+        film(rendering.mask),
+        lambda: film(rendering.premultiplied_depth),
+        lambda: film(rendering.normal),
+    )
 
 
 def rasterize(
@@ -48,8 +62,12 @@ def rasterize(
     height: int | None = None,
 ) -> Fragments:
     """Find the surface at every sample, to shade it in torch. The arguments are `render`'s."""
+    return rasterize_through(scene, Viewport.of(scene, views, width, height))
+
+
+def rasterize_through(scene: Scene, viewport: Viewport) -> Fragments:
     rasteriser: Rasteriser = scene.cache.setdefault("raster", Rasteriser())
-    return rasteriser.fragments(scene, Viewport.of(scene, views, width, height))
+    return rasteriser.fragments(scene, viewport)
 
 
 def _renderer_of(scene: Scene) -> Renderer:

@@ -38,7 +38,7 @@ def illuminate(
         if light.type == "ambient":
             matte = matte + light.intensity
         elif light.type == "harmonic":
-            matte = matte + _harmonics(normal) @ light.coefficients
+            matte = matte + harmonics(normal) @ light.coefficients
         else:
             to_light, strength = _arrival(light, position)
             cosine = _dot(normal, to_light).clamp_min(0)
@@ -96,7 +96,7 @@ def _reflectance(
     return albedo * tinted + highlight * ((1 - metal) * coat + metal * grazing)
 
 
-def _harmonics(normal: Tensor) -> Tensor:
+def harmonics(normal: Tensor) -> Tensor:
     """The nine harmonics, blurred by a matte surface (Ramamoorthi and Hanrahan 2001)."""
     x, y, z = normal.unbind(-1)
     first, second = 2 / 3 * 0.488603, 1.092548 / 4

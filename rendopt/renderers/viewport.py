@@ -1,13 +1,18 @@
-"""The cameras through which one render looks."""
+"""The pinhole cameras through which one render looks."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..scene import Scene
+from ..scene import Camera, Scene
+from .film import Film, behind_lenses
+
+Box = tuple[float, float, float, float]
+"""Left, top, width and height, in pixels from the image's corner."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Viewport:
     width: int
     height: int
     orthographic: bool
+    film: Film | None = None
 
     @classmethod
     def of(
@@ -27,25 +33,61 @@ class Viewport:
         views: list[int] | None = None,
         width: int | None = None,
         height: int | None = None,
+        canvas: tuple[int, int] | None = None,
     ) -> Self:
-        aspect = scene.width / scene.height
+        """Each view in the top left corner of a `canvas`, by default the smallest that holds them.
+
+        That is then resampled to `width` and `height`.
+        """
+        count = len(scene.cameras)
+        if views is not None and (not views or not all(-count <= v < count for v in views)):
+            raise InputError(f"views must be a list of numbers below {count}, not {views}")
+        sizes = [(c.width, c.height) for c in _cameras(scene, views)]
+        full = canvas or (max(w for w, _ in sizes), max(h for _, h in sizes))
         if width is None:
-            width = scene.width if height is None else max(1, round(height * aspect))
+            width = full[0] if height is None else max(1, round(height * full[0] / full[1]))
         if height is None:
-            height = max(1, round(width / aspect))
+            height = max(1, round(width * full[1] / full[0]))
         if min(width, height) < 1:
             raise InputError(f"width and height must be at least 1, not {width} and {height}")
+        boxes = None if (width, height) == full else [(0, 0, *full)]
+        made = cls.cropped(scene, views, boxes, width, height)
+        if all(size == full for size in sizes):
+            return made
+        extents = torch.tensor(sizes) * torch.tensor([width / full[0], height / full[1]])
+        film = made.film or Film(width, height)
+        return replace(made, film=replace(film, extents=extents.to(scene.device)))
+
+    @classmethod
+    def cropped(
+        cls,
+        scene: Scene,
+        views: list[int] | None,
+        boxes: Sequence[Box] | None,
+        width: int,
+        height: int,
+    ) -> Self:
+        """A part of each view, or the same part of all, resampled to one size."""
         intrinsics, poses = scene.intrinsics(), scene["cameras.pose"].clone()
         if views is not None:
-            count = len(poses)
-            if not views or not all(-count <= view < count for view in views):
-                raise InputError(f"views must be a list of numbers below {count}, not {views}")
             intrinsics, poses = intrinsics[views], poses[views]
-        if (width, height) != (scene.width, scene.height):
-            x, y = width / scene.width, height / scene.height
-            resample = [[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]
+        if boxes is not None:
+            zooms = [(width / w, height / h, left, top) for left, top, w, h in boxes]
+            resample = [
+                [[x, 0, (0.5 - left) * x - 0.5], [0, y, (0.5 - top) * y - 0.5], [0, 0, 1]]
+                for x, y, left, top in zooms
+            ]
             intrinsics = intrinsics.new_tensor(resample) @ intrinsics
-        return cls(intrinsics, poses, width, height, scene.cameras[0].orthographic)
+        lenses = [camera.lens for camera in _cameras(scene, views)]
+        if not any(lenses):
+            return cls(intrinsics, poses, width, height, scene.cameras[0].orthographic)
+        kept = scene.cache.setdefault("lenses", {})
+        pinholes, size, film = behind_lenses(intrinsics, lenses, width, height, kept)
+        return cls(pinholes, poses, *size, False, film)
+
+    def developed(self, image: Tensor) -> Tensor:
+        """What the real cameras show, from a premultiplied image of these pinhole ones."""
+        return image if self.film is None else self.film(image)
 
     @property
     def projections(self) -> Tensor:
@@ -69,3 +111,7 @@ class Viewport:
         """Premultiplied camera z, from premultiplied (views, H, W, 3) world positions."""
         rows = self.poses[:, 2].float()
         return (positions @ rows[:, None, :3, None])[..., 0] + mask * rows[:, 3, None, None]
+
+
+def _cameras(scene: Scene, views: list[int] | None) -> Sequence[Camera]:
+    return scene.cameras if views is None else [scene.cameras[view] for view in views]

@@ -32,7 +32,23 @@ class Camera:
                 raise InputError(f"{name} must have shape {shape}, not {actual}")
         if self.K[2].tolist() != [0, 0, 1] or self.K[1, 0] != 0 or self.K.diagonal().min() <= 0:
             raise InputError("K must be [[fx, s, cx], [0, fy, cy], [0, 0, 1]] with fx, fy above 0")
+        if self.orthographic and self.lens is not None:
+            raise InputError("an orthographic camera has no lens distortion")
         rotations.check(self.R, "R")
+
+    def project(self, points: Tensor, intrinsics: Tensor | None = None) -> Tensor:
+        """The pixels of (..., 3) points in the camera's frame, by its own K or by another."""
+        matrix = (self.K if intrinsics is None else intrinsics).to(points)
+        flat = points[..., :2] if self.orthographic else points[..., :2] / points[..., 2:]
+        flat = flat if self.lens is None else self.lens.distort(flat)
+        return flat @ matrix[:2, :2].T + matrix[:2, 2]
+
+    def rays(self, pixels: Tensor) -> Tensor:
+        """The points at depth 1, in the camera's frame, that (..., 2) pixels show."""
+        matrix = self.K.to(pixels)
+        flat = (pixels - matrix[:2, 2]) @ matrix[:2, :2].inverse().T
+        flat = flat if self.lens is None else self.lens.undistort(flat)
+        return torch.cat([flat, torch.ones_like(flat[..., :1])], dim=-1)
 
     @classmethod
     def looking(

@@ -43,17 +43,16 @@ class Lens:
     def undistort(self, seen: Tensor) -> Tensor:
         """The inverse of `distort`, and NaN where the lens shows no point. It has a gradient."""
         goal = seen.detach().double()
-        points, (dx, dy) = goal, torch.eye(2).to(goal) * 1e-7
+        points, nudges = goal, torch.eye(2).to(goal) * 1e-7
         for _ in range(NEWTON_STEPS):
             here = self.distort(points)
-            a, c = ((self.distort(points + dx) - here) * 1e7).unbind(-1)
-            b, d = ((self.distort(points + dy) - here) * 1e7).unbind(-1)
-            u, v = (seen - here).unbind(-1)
-            area = a * d - b * c
-            solved = points + torch.stack([d * u - b * v, a * v - c * u], -1) / area[..., None]
-            points, missed = solved.detach(), (goal - here).abs().amax(-1)
+            (a, c), (b, d) = (((self.distort(points + n) - here) * 1e7).unbind(-1) for n in nudges)
+            area, missed = a * d - b * c, (goal - here).abs().amax(-1)
+            inverse = torch.stack([d, -b, -c, a], -1).unflatten(-1, (2, 2)) / area[..., None, None]
+            points = points + (inverse * (goal - here)[..., None, :]).sum(-1)
             if not (missed > 1e-9).any():
                 break
         # Far out, a polynomial folds back, and shows points there a second time.
         found = (missed < 1e-6) & (area > 0) & ((points * goal).sum(-1) >= 0)
-        return torch.where(found[..., None], solved, torch.nan).to(seen.dtype)
+        change = (inverse.nan_to_num(0, 0, 0) * (seen - goal)[..., None, :]).sum(-1)
+        return torch.where(found[..., None], points + change, torch.nan).to(seen.dtype)

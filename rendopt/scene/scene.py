@@ -49,20 +49,15 @@ class Scene(Displayable):
     ) -> None:
         if not objects or not cameras:
             raise InputError("a scene needs at least one object and one camera")
-        if len(sizes := {f"{c.width}x{c.height}" for c in cameras}) > 1:
-            raise InputError(f"all views must have one size, not {' and '.join(sorted(sizes))}")
-        if len({camera.orthographic for camera in cameras}) > 1:
-            raise InputError("all cameras must be perspective, or all orthographic")
         self.device = torch.empty(0, device=device).device
         self.objects = moved(dict(objects), self.device)
         """As they were written: no binding changes them, nor `cameras` and `lights`."""
-        self.cameras = tuple(cameras)
+        self._set_cameras(cameras)
         self.lights = moved(dict(lights or {}), self.device)
         self.models = moved(dict(models or {}), self.device)
         types = {name: light.type for name, light in self.lights.items()}
         self.owners = names.owners(objects, types, self.models)
         self._driven = {model.drives: name for name, model in self.models.items()}
-        self.width, self.height = cameras[0].width, cameras[0].height
         self.settings = settings or RenderSettings()
         self.cache = {} if cache is None else cache
         self.leaves: dict[str, Tensor] = {}
@@ -70,9 +65,6 @@ class Scene(Displayable):
         """For a rotation or pose with a leaf, the value from which that leaf measures."""
         self.source: Any = None
         """The experiment that this scene was loaded from, if any."""
-        self.written_intrinsics = torch.stack([c.K.double() for c in cameras]).to(self.device)
-        poses = [rotations.affine(c.R.double(), c.t.double()) for c in cameras]
-        self.written_poses = torch.stack(poses).to(self.device)
         with torch.no_grad():
             for model in self.models.values():
                 self._prepare(model.drives, model(model.code))
@@ -96,6 +88,12 @@ class Scene(Displayable):
         """A scene that shares these tensors, and whose bindings change on their own."""
         twin = copy.copy(self)
         twin.bound, twin.leaves = dict(self.bound), dict(self.leaves)
+        return twin
+
+    def seen_by(self, cameras: Sequence[Camera]) -> Self:
+        """The same scene, with the same bindings, through other cameras."""
+        twin = copy.copy(self)
+        twin._set_cameras(cameras)
         return twin
 
     def shape_now(self) -> Self:
@@ -247,6 +245,16 @@ class Scene(Displayable):
         return self
 
     # Internals
+
+    def _set_cameras(self, cameras: Sequence[Camera]) -> None:
+        if len({camera.orthographic for camera in cameras}) > 1:
+            raise InputError("all cameras must be perspective, or all orthographic")
+        self.cameras = tuple(cameras)
+        self.width, self.height = max(c.width for c in cameras), max(c.height for c in cameras)
+        """Of the smallest image that holds every view."""
+        self.written_intrinsics = torch.stack([c.K.double() for c in cameras]).to(self.device)
+        poses = [rotations.affine(c.R.double(), c.t.double()) for c in cameras]
+        self.written_poses = torch.stack(poses).to(self.device)
 
     def _is_set(self, name: str) -> bool:
         return name in self.bound or name in self._driven

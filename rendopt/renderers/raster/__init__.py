@@ -1,5 +1,6 @@
 """rendopt's own differentiable rasteriser, for the CPU and CUDA."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -29,7 +30,7 @@ class Rasteriser:
         elif shading == "normals":
             color, mask = shade(seen, packer.normals(scene, NORMAL_AS_COLOR))
         elif shading == "lit":
-            fragments = Fragments(scene, viewport, seen, packer)
+            fragments = Fragments(scene, replace(viewport, film=None), seen, packer)
             color, mask = fragments.resolve(fragments.lit())
         else:
             raise InputError(f"`shading: {shading}` needs `renderer: redner`")

@@ -51,6 +51,15 @@ class Fragments:
         counts = self._listing.starts[:: self._seen.frame.height].diff()
         return torch.repeat_interleave(counts, output_size=len(self))
 
+    @property
+    def columns(self) -> Tensor:
+        """(n,): each sample's place in its view, counted in samples."""
+        return self._listing.columns.long()  # type: ignore[no-any-return]
+
+    @property
+    def rows(self) -> Tensor:
+        return self._listing.rows.long()  # type: ignore[no-any-return]
+
     @cached_property
     def to_eye(self) -> Tensor:
         """Vectors towards the camera, not normalised."""
@@ -109,7 +118,8 @@ class Fragments:
             ),
             strict=True,
         )
-        return _joined(images, values.shape[1]), masks[0]
+        developed = self._viewport.developed
+        return developed(_joined(images, values.shape[1])), developed(masks[0])
 
     def _paint(self, surface: Surface) -> Tensor:
         # Each channel is contiguous in memory, which is the layout that torch computes fastest on.

@@ -1,0 +1,161 @@
+"""Narrows many guesses at one object's pose down to the best, on ever larger frames."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from .cues import Judge, Verdict
+from .guesses import Guesses, all_round, in_balls
+from .photo import Photo, where_measured
+from .sights import Sitter
+
+
+class Round(NamedTuple):
+    side: int
+    """Of the frame in which each guess is rendered."""
+    points: int
+    kept: int
+    """How many guesses of the round before go on."""
+    variants: int
+    scatter: float
+    """How many variants of the best three join them, and how far they are turned and shifted."""
+    steps: int
+    damping: float
+
+
+ROUNDS = (
+    Round(24, 64, 0, 0, 0.0, 5, 0.02),
+    Round(32, 128, 200, 0, 0.0, 5, 0.01),
+    Round(48, 192, 40, 48, 0.3, 6, 0.003),
+    Round(72, 384, 12, 24, 0.15, 6, 0.001),
+    Round(144, 1024, 6, 0, 0.0, 5, 0.0005),
+    Round(320, 3072, 4, 0, 0.0, 4, 0.0005),
+)
+"""From a start and with a mask, each round takes half as many guesses."""
+
+ROTATIONS = 800
+NEARBY = 64
+"""Guesses round a start, for each way of placing them."""
+TURN, SHIFT = math.radians(50), 0.5
+"""How far they lie from it."""
+LONGEST_TURN, LONGEST_SHIFT = 0.35, 0.4
+STRAY = 0.15
+GAP = 0.15
+"""Guesses that are closer than this are the same."""
+MOST_RIVALS = 7
+TIE = 0.02
+"""A cost within this of the best is as good."""
+
+
+class Search:
+    def __init__(self, sitter: Sitter, photos: Sequence[Photo], start: Guesses, anywhere: bool) -> None:
+        """With `anywhere`, the start's rotation is not used."""
+        self.sitter, self.photos, self.start, self.anywhere = sitter, photos, start, anywhere
+        self.best, self.rivals = start, start[:0]
+        """The best pose so far and, at the end, the distinct ones that fit as well."""
+
+    def steps(self, share: float = 1.0) -> Iterator[None]:
+        """Take a Gauss-Newton step at a time. A `share` below 1 takes fewer in each round."""
+        guesses = self._first_guesses()
+        thrift = 2 if len(guesses) <= 2 * NEARBY else 1
+        costs = None
+        for plan in ROUNDS:
+            if costs is not None:
+                guesses = guesses[guesses.distinct(costs, max(3, plan.kept // thrift), max(GAP, 12 / plan.side))]
+                if count := plan.variants // thrift:
+                    turns, shifts = (plan.scatter * p[1:].to(guesses.centre) for p in in_balls(count + 1))
+                    guesses += guesses[torch.arange(count) % min(3, len(guesses))].moved(turns, shifts)
+            verdict = self.judge(guesses, plan)
+            for _ in range(max(1, round(plan.steps * share))):
+                guesses = self._stepped(guesses, verdict, plan.damping)
+                costs = total(verdict := self.judge(guesses, plan)) + self._straying(guesses)
+                self._choose(guesses, costs)
+                yield
+
+    def judge(self, guesses: Guesses, plan: Round) -> Verdict:
+        """Over all photos, with the equations in the world's axes."""
+        whole, count = Verdict(), len(self.photos)
+        for photo in self.photos:
+            poses = guesses.seen_by(photo.camera, self.sitter.radius)
+            sight = self.sitter.look(*poses, plan.side, plan.points)
+            own = Judge(sight, photo, self.sitter.radius).judge()
+            turn = photo.camera.R.to(guesses.centre)
+            axes = torch.block_diag(turn, turn, turn.new_ones(1, 1))
+            whole.system = whole.system + axes.T @ torch.as_tensor(own.system).to(axes) @ axes
+            for name, cost in own.costs.items():
+                whole.costs[name] = whole.costs.get(name, 0) + cost / count
+            whole.errors |= own.errors
+        return whole
+
+    def _straying(self, guesses: Guesses) -> Tensor:
+        """With no mask to say where the object is, its start has to."""
+        away = (guesses.centre - self.start.centre).norm(dim=1).float()
+        return STRAY * (away - SHIFT).clamp_min(0) * (not any(p.own_mask for p in self.photos))
+
+    def _choose(self, guesses: Guesses, costs: Tensor) -> None:
+        near = costs <= costs.min() + TIE
+        tied = guesses[near][guesses[near].distinct(costs[near], MOST_RIVALS + 1, GAP)]
+        first = 0 if self.anywhere else int(tied.apart(self.start)[:, 0].argmin())
+        self.best = tied[[first]]
+        self.rivals = tied[[row for row in range(len(tied)) if row != first]]
+
+    def _stepped(self, guesses: Guesses, verdict: Verdict, damping: float) -> Guesses:
+        system = torch.as_tensor(verdict.system)
+        matrix, pull = system[:, :6, :6], system[:, :6, 6:]
+        # A picture hardly changes as an object comes nearer, so a step that way counts for less.
+        camera = self.photos[0].camera
+        away = guesses.seen_by(camera, self.sitter.radius)[1].to(matrix) @ camera.R.to(matrix)
+        along = normalize(away)[:, :, None] * normalize(away)[:, None]
+        metric = torch.eye(6).to(matrix).repeat(len(guesses), 1, 1)
+        metric[:, 3:, 3:] -= along * (1 - 1 / away.square().sum(1).clamp_min(1))[:, None, None]
+        size = matrix.diagonal(dim1=1, dim2=2).mean(1)[:, None, None]
+        step = -torch.linalg.solve_ex(matrix + (damping * size + 1e-9) * metric, pull)[0]
+        step = step.nan_to_num(0, 0, 0)
+        turn = step[:, :3, 0].norm(dim=1) / LONGEST_TURN
+        shift = (step[:, 3:].mT @ metric[:, 3:, 3:] @ step[:, 3:]).flatten().sqrt() / LONGEST_SHIFT
+        step = step[..., 0] / turn.maximum(shift).clamp_min(1)[:, None]
+        return guesses.moved(step[:, :3], step[:, 3:])
+
+    def _first_guesses(self) -> Guesses:
+        masked = [photo for photo in self.photos if photo.own_mask]
+        like = self.start.centre
+        if self.anywhere:
+            guesses = Guesses(all_round(ROTATIONS).to(like), like.expand(ROTATIONS, 3))
+        else:
+            count = NEARBY if masked else 8 * NEARBY
+            turns, shifts = (points.to(like) for points in in_balls(count))
+            guesses = self.start[[0] * count].moved(TURN * turns, SHIFT * shifts * (not masked))
+        if not masked:
+            return guesses
+        placed = self._onto_mask(guesses, max(masked, key=lambda photo: photo.mask_pixels[1]))
+        return placed if self.anywhere else guesses[: NEARBY // 2] + placed
+
+    def _onto_mask(self, guesses: Guesses, photo: Photo) -> Guesses:
+        """Move each guess to the mask's centroid, at the distance that its area or depth gives."""
+        camera, radius = photo.camera, self.sitter.radius
+        pixels, area = photo.mask_pixels
+        rays = photo.mask_rays.nan_to_num(0)
+        middle = normalize(rays.mean(0), dim=0)
+        beside = camera.rays(pixels.mean(0) + pixels.new_tensor([[0, 0], [1, 0], [0, 1]]))
+        solid = area * float(normalize(beside).det().abs().nan_to_num(1e-6))
+        rotation = guesses.seen_by(camera, radius)[0]
+        centre = (middle * max(1.5, math.sqrt(1.5 / solid))).expand(len(guesses), 3)
+        sight = self.sitter.look(rotation, centre, ROUNDS[0].side, ROUNDS[0].points)
+        front = sight.position.mean(1)
+        shown = front.new_tensor([1.0, 0.7]).repeat(len(guesses))[: len(guesses)]
+        distance = front.norm(dim=1) * (sight.area * shown / solid).sqrt().clamp(0.1, 10)
+        if photo.depth is not None:
+            depth, measured = where_measured(photo.depth(pixels))
+            if measured.sum() > 10:
+                distance = (depth * rays.norm(dim=1))[measured].median().expand_as(distance) / radius
+        centre = (centre + middle * distance[:, None] - front).to(guesses.centre)
+        world = (centre - camera.t.to(centre) / radius) @ camera.R.to(centre)
+        return Guesses(guesses.rotation, world)
+
+
+def total(verdict: Verdict) -> Tensor:
+    return torch.stack(list(verdict.costs.values())).sum(0).nan_to_num(math.inf)
