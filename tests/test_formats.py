@@ -1,4 +1,4 @@
-"""Images, the formats that trimesh reads, and export."""
+"""What all mesh formats share, and export."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -99,11 +99,10 @@ def test_other_formats_load_whole_and_are_refused_when_cut_short(suffix):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.ply", PLY.replace("1 1 0 0", "1 nan 0 0"), "row 2 of the vertices is NaN"),
-        ("a.ply", PLY.replace("3 0 2 3", "3 0 2 4"), "not among the 4"),
+        ("a.ply", PLY.replace("1 1 0 0", "1 nan 0 0"), "a.ply:15: the vertex holds NaN"),
+        ("a.ply", PLY.replace("3 0 2 3", "3 0 2 4"), "a.ply:18: .* not among the 4"),
         ("a.ply", PLY.replace("3 0 2 3\n", ""), "ends after 1 of its 2 face rows"),
         ("a.ply", "<html>", "not a readable mesh"),
-        ("a.gltf", '{"accessors": [{"sparse": {"count": 1}}]}', "sparse accessors are not"),
         ("a.stl", "", "no faces"),
         ("a.fbx", "", "must end in one of"),
     ],

@@ -1,17 +1,57 @@
 """YAML text to plain data with the line of each key, and back."""
 
+import json
 import re
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
+from .. import limits
 from ..errors import InputError
 
 Keys = tuple[str | int, ...]
+_TOO_DEEP = f"nested deeper than the limit of {limits.YAML_DEPTH} levels"
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads numbers as YAML 1.2 does: `1e-3` is one, `010` is ten, and `1:30` is text."""
+class _Refused(yaml.MarkedYAMLError):
+    """Valid YAML that is past a limit."""
+
+
+class _Loader(Composer, yaml.CSafeLoader):
+    """Reads numbers as YAML 1.2 does: `1e-3` is one, `010` is ten, and `1:30` is text.
+
+    LibYAML parses, since it allows tabs between words. Nodes are put together here, to be counted.
+    """
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
+        self._depth = self._count = 0
+        self._sizes: dict[yaml.Node, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event: Any = self.peek_event()
+        before = self._count
+        self._depth += 1
+        if self._depth > limits.YAML_DEPTH:
+            raise _Refused(problem=_TOO_DEEP, problem_mark=event.start_mark)
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if not isinstance(event, yaml.AliasEvent):
+            self._count += 1
+            if event.anchor is not None:
+                self._sizes[node] = self._count - before
+        elif node in self._sizes:
+            self._count += self._sizes[node]
+        else:
+            raise yaml.YAMLError(f"the alias *{event.anchor} stands inside its own anchor")
+        if self._count > limits.YAML_VALUES:
+            problem = (
+                f"more values than the limit of {limits.YAML_VALUES:,}, with aliases written out"
+            )
+            raise _Refused(problem=problem, problem_mark=event.start_mark)
+        return node
 
 
 _Loader.yaml_implicit_resolvers = {
@@ -52,6 +92,8 @@ def parse(text: str | bytes, name: str, numbered: bool = True) -> tuple[Any, dic
         return f"{name}:{mark.line + 1}" if numbered and mark else name
 
     def build(node: yaml.Node, keys: Keys) -> Any:
+        if len(keys) > limits.YAML_DEPTH:
+            raise _Refused(problem=_TOO_DEEP, problem_mark=node.start_mark)
         if isinstance(node, yaml.ScalarNode) or node.tag not in loader.yaml_constructors:
             return loader.construct_object(node)
         if isinstance(node, yaml.SequenceNode):
@@ -76,13 +118,36 @@ def parse(text: str | bytes, name: str, numbered: bool = True) -> tuple[Any, dic
                 built[key.value] = build(value, (*keys, key.value))
         return inherited | built
 
+    text = _decoded(text, name)
     try:
-        loader = _Loader(text)
+        # LibYAML takes a tab on an empty line, or before a comment, for indentation.
+        loader = _Loader(re.sub(r"(?m)^ *\t[ \t]*(?=#|$)", "", text))
         root = loader.get_single_node()
         return None if root is None else build(root, ()), origins
     except InputError:
         raise
+    except _Refused as error:
+        raise InputError(f"{place(error.problem_mark)}: {error.problem}") from error
     except yaml.MarkedYAMLError as error:
-        raise InputError(f"{place(error.problem_mark)}: not valid YAML: {error.problem}") from error
+        mark = error.problem_mark
+        line = text.split("\n")[mark.line :][:1] if mark else []
+        tabbed = line and re.match(r"[ -]*\t", line[0])
+        problem = "the line is indented with a tab; use spaces" if tabbed else error.problem
+        raise InputError(f"{place(mark)}: not valid YAML: {problem}") from error
     except (yaml.YAMLError, ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from error
+
+
+def _decoded(text: str | bytes, name: str) -> str:
+    if len(text) > limits.YAML_BYTES:
+        raise InputError(f"{name}: longer than the limit of {limits.YAML_BYTES:,} bytes")
+    try:
+        text = text if isinstance(text, str) else text.decode(json.detect_encoding(text))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name}:{line}: not valid YAML: save the file as UTF-8") from error
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if found := re.search(r"(?m)^ *[\xa0\u3000][^\S\n]*\S", text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(f"{name}:{line}: the line is indented with non-breaking or wide spaces")
+    return text

@@ -4,11 +4,20 @@ from pathlib import Path
 
 from ..errors import InputError, reading
 from ..scene import Mesh
+from .gltf import read_gltf
 from .obj import read_obj
+from .ply import read_ply
+from .stl import read_stl
 
 __all__ = ["load_mesh"]
 
-MESH_SUFFIXES = (".obj", ".ply", ".stl", ".glb", ".gltf")
+_READERS = {
+    ".obj": read_obj,
+    ".ply": read_ply,
+    ".stl": read_stl,
+    ".glb": read_gltf,
+    ".gltf": read_gltf,
+}
 
 
 def load_mesh(path: str | Path) -> Mesh:
@@ -19,11 +28,7 @@ def load_mesh(path: str | Path) -> Mesh:
     """
     path = Path(path)
     suffix = path.suffix.lower()
-    if suffix not in MESH_SUFFIXES:
-        raise InputError(f"{path}: a mesh's name must end in one of {', '.join(MESH_SUFFIXES)}")
+    if suffix not in _READERS:
+        raise InputError(f"{path}: a mesh's name must end in one of {', '.join(_READERS)}")
     with reading(path, "mesh"):
-        if suffix == ".obj":
-            return read_obj(path)
-        from .interchange import read_interchange
-
-        return read_interchange(path)
+        return _READERS[suffix](path)

@@ -10,11 +10,9 @@ from torch import Tensor
 
 from ..geometry.topology import group_equal_rows
 from ..scene import Mesh
+from .gltf_materials import CLAMP_TO_EDGE, MATTE, REPEAT
 from .images import save_image, to_bytes, to_srgb
-
-GL_CLAMP_TO_EDGE = 33071
-MATTE = " (matte)"
-"""Ends the name of a glTF material without a highlight, which core glTF cannot express."""
+from .mtl import CLAMP_COMMENT
 
 
 def write_obj(path: Path, mesh: Mesh) -> None:
@@ -59,7 +57,9 @@ def _write_library(path: Path, mesh: Mesh) -> None:
         if material.glossy:
             lines += [f"Pr {material.finish[0]:.7g}", f"Pm {material.finish[1]:.7g}"]
         if material.texture is not None:
-            lines.append(f"map_Kd {'-clamp on ' * material.clamp}{names[material.texture]}")
+            lines.append(f"map_Kd {'-clamp on ' * all(material.clamps)}{names[material.texture]}")
+            if sum(material.clamps) == 1:
+                lines.append(f"{CLAMP_COMMENT} {'u' if material.clamps[0] else 'v'}")
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
@@ -71,14 +71,16 @@ def write_glb(path: Path, mesh: Mesh) -> None:
     scene = trimesh.Scene({f"{path.stem}.{index}": _primitive(mesh, index) for index in used})
 
     def clamp_textures(tree: dict[str, Any]) -> None:
+        # trimesh may let materials share a texture, so one that clamps gets its own.
         for entry in tree["materials"]:
-            texture = entry["pbrMetallicRoughness"].get("baseColorTexture")
-            if (
-                texture
-                and mesh.materials[int(entry["name"].split()[0].removeprefix("material"))].clamp
-            ):
-                tree["samplers"] = [{"wrapS": GL_CLAMP_TO_EDGE, "wrapT": GL_CLAMP_TO_EDGE}]
-                tree["textures"][texture["index"]]["sampler"] = 0
+            use = entry["pbrMetallicRoughness"].get("baseColorTexture")
+            clamps = mesh.materials[int(entry["name"].split()[0].removeprefix("material"))].clamps
+            if use and any(clamps):
+                s, t = (CLAMP_TO_EDGE if clamp else REPEAT for clamp in clamps)
+                samplers, textures = tree.setdefault("samplers", []), tree["textures"]
+                textures.append(textures[use["index"]] | {"sampler": len(samplers)})
+                samplers.append({"wrapS": s, "wrapT": t})
+                use["index"] = len(textures) - 1
 
     normals = mesh.normals is not None
     path.write_bytes(

@@ -1,5 +1,6 @@
 """Image files. Colour in integer files is sRGB; masks and depth are never decoded."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import InputError, reading
+from .decoders import Use, open_picture
+
+MOST_LABELS = 16
+"""A mask of integers that go no higher holds labels, not coverage."""
+FAR = 1e10
+"""The depth that Blender gives to the background."""
 
 
 def from_srgb(encoded: Tensor) -> Tensor:
@@ -28,34 +35,57 @@ def to_bytes(values: Tensor) -> NDArray[np.uint8]:
 
 def decode_color(pixels: NDArray[Any]) -> Tensor:
     """Integer sRGB as linear float32. Floating-point pixels are linear already."""
+    if pixels.dtype.kind == "u" and pixels.itemsize <= 2:
+        return torch.from_numpy(_srgb_table(pixels.itemsize)[pixels])
     return to_unit(pixels) if pixels.dtype.kind == "f" else from_srgb(to_unit(pixels))
 
 
-def read_color(path: Path) -> tuple[Tensor, Tensor | None]:
+@cache
+def _srgb_table(size: int) -> NDArray[np.float32]:
+    return from_srgb(to_unit(np.arange(256**size, dtype=f"u{size}"))).numpy()
+
+
+def read_color(path: Path, *, upright: bool = True) -> tuple[Tensor, Tensor | None]:
     """Linear (H, W, 3) colour, not premultiplied, and (H, W) alpha if any pixel is transparent."""
-    color, alpha = _split_alpha(read_pixels(path))
-    return decode_color(color).expand(-1, -1, 3).contiguous(), alpha
+    pixels = read_pixels(path, upright=upright)
+    return as_texture(pixels), _split_alpha(pixels)[1]
 
 
-def read_mask(path: Path) -> Tensor:
-    """(H, W) coverage, from alpha, from grey levels, or from the integers 0 and 1."""
-    color, alpha = _split_alpha(read_pixels(path))
+def read_texture(path: Path) -> Tensor:
+    """Linear (H, W, 3) colour. UVs refer to the pixels as stored, whatever their EXIF tag says."""
+    return as_texture(read_pixels(path, upright=False))
+
+
+def as_texture(pixels: NDArray[Any]) -> Tensor:
+    return (
+        decode_color(pixels[..., : 3 if pixels.shape[2] > 2 else 1]).expand(-1, -1, 3).contiguous()
+    )
+
+
+def read_mask(path: Path, *, upright: bool = True) -> Tensor:
+    """(H, W) coverage, from alpha, from grey levels, or from labels with 0 for the background."""
+    color, alpha = _split_alpha(read_pixels(path, "mask", upright=upright))
     if alpha is not None:
         return alpha
-    grey = color.max(axis=2)
-    return to_unit(grey.astype(np.float32) if grey.max() <= 1 else grey).clamp(0, 1)
+    grey = np.maximum.reduce([color[..., k] for k in range(color.shape[2])])
+    top = grey.max()
+    if grey.dtype.kind != "f" and (top <= MOST_LABELS or ((grey == 0) | (grey == top)).all()):
+        return torch.from_numpy(grey > 0).float()
+    return to_unit(grey).clamp(0, 1)
 
 
-def read_depth(path: Path) -> Tensor:
+def read_depth(path: Path, *, upright: bool = True) -> Tensor:
     """(H, W) depth in the file's own numbers. Holes, which may be NaN or infinite there, are 0."""
-    pixels = read_pixels(path, holes=True)
+    pixels = read_pixels(path, "depth", upright=upright)
+    if pixels.itemsize == 1 and pixels.shape[2] > 2 and (pixels[..., :3] != pixels[..., :1]).any():
+        raise InputError(f"{path}: this is a colour picture; depth needs one number a pixel")
     depth = torch.from_numpy(pixels[..., 0].astype(np.float32))
-    return depth.nan_to_num(0, 0, 0).clamp_min(0)
+    return torch.where((depth > 0) & (depth < FAR), depth, 0)
 
 
-def read_normal(path: Path) -> tuple[Tensor, Tensor]:
+def read_normal(path: Path, *, upright: bool = True) -> tuple[Tensor, Tensor]:
     """(H, W, 3) unit normals and their coverage. Integers hold (n + 1) / 2, and floats n itself."""
-    pixels, alpha = _split_alpha(read_pixels(path))
+    pixels, alpha = _split_alpha(read_pixels(path, "normal", upright=upright))
     if pixels.shape[2] != 3:
         raise InputError(f"{path}: a normal map needs three channels")
     normal = to_unit(pixels) if pixels.dtype.kind == "f" else 2 * to_unit(pixels) - 1
@@ -65,10 +95,10 @@ def read_normal(path: Path) -> tuple[Tensor, Tensor]:
     return normal / length.clamp_min(0.5) * found, found[..., 0] if alpha is None else alpha
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """Width and height, upright."""
-    height, width = read_pixels(path, holes=True).shape[:2]
-    return width, height
+def image_size(path: Path, *, upright: bool = True) -> tuple[int, int]:
+    """Width and height, from the header alone."""
+    with reading(path, "image"), path.open("rb") as stream:
+        return open_picture(stream).size(upright)
 
 
 def save_image(path: str | Path, color: Tensor, mask: Tensor | None = None) -> None:
@@ -81,38 +111,14 @@ def save_image(path: str | Path, color: Tensor, mask: Tensor | None = None) -> N
     iio.imwrite(path, to_bytes(pixels))
 
 
-def read_pixels(path: Path, holes: bool = False) -> NDArray[Any]:
-    """(H, W, channels) as stored, upright."""
-    with reading(path, "image"):
-        if path.suffix.lower() == ".npy":
-            pixels = np.load(path)
-        elif path.suffix.lower() == ".exr":
-            pixels = _read_exr(path)
-        else:
-            deep = iio.immeta(path, plugin="pillow")["mode"].startswith(("I", "F"))
-            mode = None if deep else "RGBA"
-            pixels = iio.imread(path, plugin="pillow", index=0, rotate=True, mode=mode)
-        if pixels.ndim == 2:
-            pixels = pixels[..., None]
-        if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4 or not pixels.size:
-            raise InputError(
-                f"an image must have shape (height, width, 1 to 4), not {pixels.shape}"
-            )
-        if not holes and not np.isfinite(pixels).all():
-            raise InputError("the image holds NaN or infinity")
-    return np.asarray(pixels)
-
-
-def _read_exr(path: Path) -> Any:
-    import OpenEXR
-
-    with OpenEXR.File(str(path)) as file:
-        channels = {name: channel.pixels for name, channel in file.channels().items()}
-    if "RGBA" not in channels:
-        return channels.get("RGB", next(iter(channels.values())))
-    color, alpha = np.split(channels["RGBA"].astype(np.float32), [3], axis=2)
-    straight = color / np.where(alpha > 0, alpha, 1)  # EXR is premultiplied.
-    return np.concatenate([straight, alpha], axis=2)
+def read_pixels(path: Path, use: Use = "color", *, upright: bool = True) -> NDArray[Any]:
+    """(H, W, 1 to 4) in the file's own type. With `upright`, turned as its EXIF tag says."""
+    with reading(path, "image"), path.open("rb") as stream:
+        pixels = open_picture(stream).pixels(use, upright)
+        if use != "depth" and pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+            row, column, _ = np.argwhere(~np.isfinite(pixels))[0]
+            raise InputError(f"the image holds NaN or infinity, in row {row}, column {column}")
+    return pixels
 
 
 def write_exr(path: Path, pixels: Tensor) -> None:

@@ -2,15 +2,19 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ..errors import warn
+from ..inputs import note
 from ..scene import Material
-from .images import read_color
+from .beside import find_beside
+from .images import read_texture
 
+CLAMP_COMMENT = "#clamp"
+"""After `map_Kd`, names the one axis that is clamped, which MTL has no way to say."""
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _OPTION = re.compile(
     rf"-(?P<vector>s|o|t|mm)(?P<numbers>(?:\s+{_NUMBER}(?=\s)){{1,3}})\s+"
@@ -25,7 +29,7 @@ class Map:
     name: str
     scale: tuple[float, ...] = (1.0, 1.0)
     offset: tuple[float, ...] = (0.0, 0.0)
-    clamp: bool = False
+    clamp: bool | tuple[bool, bool] = False
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,13 @@ class Entry:
         if (path := self.find("map_kd")) is None:
             return plain
         if path not in textures:
-            textures[path] = read_color(path)[0]
+            textures[path] = read_texture(path)
         return replace(plain, texture=textures[path], clamp=self.maps["map_kd"].clamp)
 
 
-def statements(path: Path) -> list[tuple[int, str, str]]:
-    """The line number, keyword and rest of each line of an OBJ or MTL file."""
+def _statements(path: Path) -> list[tuple[int, str, str]]:
+    """The line number, keyword and rest of each line."""
+    note(path)
     text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     found, carried = [], ""
     for number, line in enumerate(text.split("\n"), 1):
@@ -76,26 +81,9 @@ def statements(path: Path) -> list[tuple[int, str, str]]:
     return found
 
 
-def find_beside(file: Path, name: str) -> Path | None:
-    """Find what a file refers to, though the name was written on another machine."""
-    written = PurePosixPath(name.strip().strip('"').replace("\\", "/"))
-    if (file.parent / written).is_file():
-        return file.parent / written
-    # Try ever shorter tails of the path, without regard to case.
-    for skipped in range(len(written.parts)):
-        place = file.parent
-        for part in written.parts[skipped:]:
-            siblings = sorted(place.iterdir()) if place.is_dir() else []
-            matches = (entry for entry in siblings if entry.name.lower() == part.lower())
-            place = next(matches, place / part.strip("/"))
-        if place.is_file():
-            return place
-    return None
-
-
 def read_library(path: Path) -> dict[str, Entry]:
     entries, entry = {}, Entry()
-    for number, keyword, rest in statements(path):
+    for number, keyword, rest in _statements(path):
         key = keyword.lower()
         if key == "newmtl":
             entry = entries[rest.strip()] = Entry(rest.strip(), library=path)
@@ -107,6 +95,10 @@ def read_library(path: Path) -> dict[str, Entry]:
                 warn(f"{path}:{number}: {keyword} needs one number or three; ignoring it")
         elif key.startswith("map_") and rest.strip():
             entry.maps[key] = _map(rest.strip())
+        elif (
+            key == CLAMP_COMMENT and (axis := rest.strip()) in ("u", "v") and "map_kd" in entry.maps
+        ):
+            entry.maps["map_kd"] = replace(entry.maps["map_kd"], clamp=(axis == "u", axis == "v"))
     return entries
 
 

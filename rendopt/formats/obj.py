@@ -1,43 +1,25 @@
 """Reads Wavefront OBJ files. Every `v` line stays one vertex, in the file's order."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .. import limits
 from ..errors import InputError, warn
 from ..geometry.topology import Floats, Indices
 from ..scene import Material, Mesh
+from .beside import find_beside
 from .images import from_srgb
-from .mtl import Entry, Map, find_beside, read_library, statements
+from .mtl import Entry, Map, read_library
+from .numbers import parse_numbers, refuse
+from .obj_text import Rows, read_rows
 from .polygons import triangulate
 
 ABSENT = -1
-
-
-@dataclass
-class Rows:
-    """The lines that begin with one keyword."""
-
-    lines: list[int] = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Numbers:
-    """All the numbers in some rows."""
-
-    values: NDArray[Any]
-    rows: Indices
-    slashes: Indices
-    """How many slashes stand before each number, from the first row on."""
-    leading: NDArray[np.bool_]
-    """Whether each number begins a word."""
 
 
 @dataclass
@@ -64,7 +46,7 @@ def read_obj(path: Path) -> Mesh:
     face_materials = np.array([numbers[entry.name] for entry in found.entries])[found.blocks]
     textures: dict[Path, Tensor] = {}
     materials = [entry.material(textures) for entry in used.values()]
-    if (unmapped := (found.uv_faces == ABSENT).any(axis=1)).any():
+    if textures and (unmapped := (found.uv_faces == ABSENT).any(axis=1)).any():
         _drop_textures(path, materials, face_materials, unmapped)
     return Mesh(
         torch.from_numpy(found.vertices),
@@ -80,73 +62,38 @@ def read_obj(path: Path) -> Mesh:
 
 
 def read_contents(path: Path) -> Contents:
-    rows: dict[str, Rows] = defaultdict(Rows)
-    for number, keyword, rest in statements(path):
-        section = rows[keyword]
-        section.lines.append(number)
-        section.texts.append(rest)
-    if not rows["v"].lines or not rows["f"].lines:
+    rows = read_rows(path)
+    limits.check_mesh(len(rows["v"].lines), len(rows["f"].lines))
+    if not len(rows["v"].lines) or not len(rows["f"].lines):
         raise InputError("no vertices and faces found; is this an OBJ mesh?")
     vertices, colors = _vertices(path, rows["v"])
     corners, lines = _triangles(path, rows, vertices)
     return Contents(
         vertices,
-        corners[..., 0].copy(),
+        corners[0],
         colors,
-        *_optional(path, rows, "vt", corners[..., 1], lines),
-        *_optional(path, rows, "vn", corners[..., 2], lines),
+        *_optional(path, rows, "vt", corners[1], lines),
+        *_optional(path, rows, "vn", corners[2], lines),
         *_blocks(path, rows, lines),
-    )
-
-
-def _numbers(path: Path, rows: Rows, kind: type) -> Numbers:
-    text = "\n".join(rows.texts)
-    if "#" in text:
-        text = "\n".join(row.partition("#")[0] for row in rows.texts)
-    raw = np.frombuffer(b" " + text.encode(errors="replace"), np.uint8)
-    slash = raw == ord("/")
-    gap = (raw <= ord(" ")) | slash
-    starts = np.flatnonzero(gap[:-1] & ~gap[1:]) + 1
-    spaced = text.replace("/", " ") if kind is int else text
-    try:
-        values: NDArray[Any] = np.fromstring(spaced, dtype=kind, sep=" ") if len(starts) else starts
-    except ValueError:
-        values = starts[:0]
-    if len(values) != len(starts):
-        for line, row in zip(rows.lines, spaced.split("\n"), strict=True):
-            for word in row.split():
-                try:
-                    kind(word)
-                except ValueError:
-                    expected = "an index" if kind is int else "a number"
-                    raise InputError(f"{path}:{line}: {word[:40]!r} is not {expected}") from None
-        raise InputError(f"{path}:{rows.lines[0]}: unreadable numbers from here on")
-    row_of = np.searchsorted(np.flatnonzero(raw == ord("\n")), starts)
-    return Numbers(
-        values, row_of, np.searchsorted(np.flatnonzero(slash), starts), ~slash[starts - 1]
     )
 
 
 def _columns(path: Path, rows: Rows, width: int) -> tuple[Floats, Indices]:
     """Each row's first `width` numbers, padded with zeros, and how many it has."""
-    numbers = _numbers(path, rows, float)
-    counts = np.bincount(numbers.rows, minlength=len(rows.lines))
-    column = np.arange(len(numbers.rows)) - (np.cumsum(counts) - counts)[numbers.rows]
-    table, kept = np.zeros((len(counts), width), np.float32), column < width
+    numbers = parse_numbers(path, rows.bare, rows.lines)
+    counts, table = numbers.counts, np.zeros((len(rows.lines), width), np.float32)
+    firsts = np.cumsum(counts) - counts
     with np.errstate(over="ignore"):
-        table[numbers.rows[kept], column[kept]] = numbers.values[kept]
+        for column in range(min(width, counts.max(initial=0))):
+            there = slice(None) if counts.min() > column else counts > column
+            table[there, column] = numbers.values[firsts[there] + column]
     return table, counts
-
-
-def _refuse(path: Path, lines: Any, bad: Any, problem: str) -> None:
-    if bad.any():
-        raise InputError(f"{path}:{lines[int(bad.argmax())]}: {problem}")
 
 
 def _vertices(path: Path, rows: Rows) -> tuple[Floats, Tensor | None]:
     table, counts = _columns(path, rows, 6)
-    _refuse(path, rows.lines, counts < 3, "a vertex needs three coordinates")
-    _refuse(path, rows.lines, ~np.isfinite(table).all(axis=1), "the vertex holds NaN or infinity")
+    refuse(path, rows.lines, counts < 3, "a vertex needs three coordinates")
+    refuse(path, rows.lines, ~np.isfinite(table).all(axis=1), "the vertex holds NaN or infinity")
     if not (counts >= 6).any():
         return table[:, :3].copy(), None
     colors = torch.from_numpy(table[:, 3:])
@@ -155,27 +102,53 @@ def _vertices(path: Path, rows: Rows) -> tuple[Floats, Tensor | None]:
     return table[:, :3].copy(), colors
 
 
-def _triangles(path: Path, rows: dict[str, Rows], vertices: Floats) -> tuple[Indices, Indices]:
-    """(F, 3, 3) indices of position, UV and normal from 0, and each triangle's line."""
-    numbers = _numbers(path, rows["f"], int)
-    face_lines = np.array(rows["f"].lines)
-    corner = np.cumsum(numbers.leading) - 1
-    sizes = np.bincount(numbers.rows[numbers.leading], minlength=len(face_lines))
-    _refuse(path, face_lines, sizes < 3, "a face needs three corners or more")
-    column = numbers.slashes - numbers.slashes[numbers.leading][corner]
-    _refuse(path, face_lines[numbers.rows], column > 2, "a corner is written v, v/vt or v/vt/vn")
-    written = np.zeros((corner[-1] + 1, 3), np.int64)
-    written[corner, column] = numbers.values
-    lines = np.repeat(face_lines, sizes)
-    indices = written - 1
-    for k, keyword in enumerate(("v", "vt", "vn")):
-        relative = written[:, k] < 0
-        resolved = written[relative, k] + np.searchsorted(rows[keyword].lines, lines[relative])
-        indices[relative, k] = np.where(resolved < 0, np.iinfo(np.int64).max, resolved)
-    outside = (indices[:, 0] < 0) | (indices[:, 0] >= len(vertices))
-    _refuse(path, lines, outside, f"the face names a vertex that is not among the {len(vertices)}")
-    triangles, polygons = triangulate(vertices[indices[:, 0]], sizes)
-    return indices[triangles], face_lines[polygons]
+def _corners(path: Path, rows: Rows) -> tuple[list[Indices | None], Indices]:
+    """Each corner's position, UV and normal as written or else 0, and each face's size."""
+    text = rows.bare
+    numbers = parse_numbers(path, text.replace(b"/", b" "), rows.lines, int)
+    values, sizes, raw = numbers.values, numbers.counts, np.frombuffer(text, np.uint8)
+    if b"/" not in text:
+        return [values, None, None], sizes
+    # A number's column follows from the slashes before it, and from the number before those.
+    one, two, three = (raw[numbers.starts - back] == ord("/") for back in (1, 2, 3))
+    two &= one
+    leading = np.flatnonzero(~one)
+    column = one.astype(np.int8) + two + (two & three)
+    column[1:] += one[1:] * column[:-1]
+    column[2:] += one[2:] & one[1:-1] & one[:-2]
+    bad = (column > 2) | (one & (raw[numbers.starts - 2 - two] <= ord(" ")))
+    if bad.any():
+        refuse(path, np.repeat(rows.lines, sizes), bad, "a corner is written v, v/vt or v/vt/vn")
+    written: list[Indices | None] = [values[leading]]
+    for k in (1, 2):
+        own = np.flatnonzero(column == k)
+        if 0 < len(own) < len(leading):
+            written.append(full := np.zeros_like(leading))
+            full[np.searchsorted(leading, own) - 1] = values[own]
+        else:
+            written.append(values[own] if len(own) else None)
+    return written, np.diff(np.searchsorted(leading, np.cumsum(sizes)), prepend=0)
+
+
+def _triangles(
+    path: Path, rows: dict[str, Rows], vertices: Floats
+) -> tuple[list[Indices], Indices]:
+    """(F, 3) indices from 0 of positions, of UVs and of normals, and each triangle's line."""
+    written, sizes = _corners(path, rows["f"])
+    refuse(path, rows["f"].lines, sizes < 3, "a face needs three corners or more")
+    limits.check_mesh(triangles=int((sizes - 2).sum()))
+    lines, tables = np.repeat(rows["f"].lines, sizes), []
+    for keyword, own in zip(("v", "vt", "vn"), written, strict=True):
+        tables.append(indices := np.full_like(lines, ABSENT) if own is None else own - 1)
+        if own is not None and (relative := own < 0).any():
+            resolved = own[relative] + np.searchsorted(rows[keyword].lines, lines[relative])
+            indices[relative] = np.where(resolved < 0, np.iinfo(np.int64).max, resolved)
+    outside = (tables[0] < 0) | (tables[0] >= len(vertices))
+    refuse(path, lines, outside, f"the face names a vertex that is not among the {len(vertices)}")
+    if (sizes == 3).all():
+        return [table.reshape(-1, 3) for table in tables], rows["f"].lines
+    triangles, polygons = triangulate(vertices, tables[0], sizes)
+    return [table[triangles] for table in tables], rows["f"].lines[polygons]
 
 
 def _optional(
@@ -188,6 +161,8 @@ def _optional(
     except InputError as error:
         warn(f"{error}; ignoring every {keyword}")
         return np.zeros((0, width), np.float32), np.full_like(faces, ABSENT)
+    if faces.max() < len(table) and np.isfinite(table).all():
+        return table, faces
     usable = np.append(np.isfinite(table).all(axis=1), False)
     bad = (faces != ABSENT) & ~usable[np.minimum(faces, len(table))]
     if bad.any():
@@ -209,20 +184,21 @@ def _table(rows: Floats, faces: Indices) -> tuple[Tensor | None, Tensor | None]:
 def _blocks(path: Path, rows: dict[str, Rows], lines: Indices) -> tuple[Indices, list[Entry]]:
     library: dict[str, Entry] = {}
     complete = True
-    for line, text in zip(rows["mtllib"].lines, rows["mtllib"].texts, strict=True):
+    for line, text in zip(rows["mtllib"].lines, rows["mtllib"].names, strict=True):
         # One name with spaces in it, or several names.
         whole = find_beside(path, text)
         found = [whole] if whole else [find_beside(path, name) for name in text.split()]
         if not found or None in found:
-            warn(f"{path}:{line}: material library '{text.strip()}' not found; using grey")
+            warn(f"{path}:{line}: material library '{text}' not found; using grey")
             complete = False
         for file in filter(None, found):
             library |= read_library(file)
     uses = rows["usemtl"]
     # Faces before any `usemtl` take the library's material, if it has only one.
-    names = [next(iter(library)) if len(library) == 1 else "", *(t.strip() for t in uses.texts)]
-    blocks, face_blocks = np.unique(np.searchsorted(uses.lines, lines), return_inverse=True)
-    used = [names[block] for block in blocks]
+    names = [next(iter(library)) if len(library) == 1 else "", *uses.names]
+    sizes = np.diff(np.searchsorted(lines, uses.lines), prepend=0, append=len(lines))
+    used = [names[block] for block in np.flatnonzero(sizes)]
+    face_blocks = np.repeat(np.arange(len(used)), sizes[sizes > 0])
     if complete and library and (unknown := [n for n in used if n and n not in library]):
         warn(f"{path}: material '{unknown[0]}' is not in the library; using grey")
     return face_blocks, [library.get(name, Entry(name)) for name in used]

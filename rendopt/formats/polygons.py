@@ -2,29 +2,37 @@
 
 import numpy as np
 
+from .. import limits
 from ..geometry.topology import Floats, Indices
 
 
-def triangulate(positions: Floats, sizes: Indices) -> tuple[Indices, Indices]:
+def triangulate(vertices: Floats, corners: Indices, sizes: Indices) -> tuple[Indices, Indices]:
     """Triangles as (n, 3) corner numbers, and the polygon that each came from.
 
     Args:
-        positions: (corners, 3), one polygon after another.
+        vertices: (V, 3).
+        corners: The vertex at each corner, one polygon after another.
         sizes: Each polygon's number of corners, 3 or more.
     """
+    if len(corners) == 3 * len(sizes):
+        return np.arange(len(corners)).reshape(-1, 3), np.arange(len(sizes))
+    positions = vertices[corners]
     starts, firsts = np.cumsum(sizes) - sizes, np.cumsum(sizes - 2) - (sizes - 2)
     polygons = np.repeat(np.arange(len(sizes)), sizes - 2)
     apex = starts[polygons]
     second = apex + 1 + np.arange(len(polygons)) - firsts[polygons]
     triangles = np.stack([apex, second, second + 1], axis=1)
-    if len(polygons) == len(sizes):
-        return triangles, polygons
     # A fan is right unless one of its triangles faces against the polygon.
     a, b, c = (positions[corner].astype(float) for corner in triangles.T)
     areas = np.cross(b - a, c - a)
     normals = np.add.reduceat(areas, firsts)
-    for polygon in np.unique(polygons[(areas * normals[polygons]).sum(1) < 0]):
+    concave = np.unique(polygons[(areas * normals[polygons]).sum(1) < 0])
+    quads = concave[sizes[concave] == 4]  # These need only their other diagonal.
+    for k, triangle in enumerate(([1, 2, 3], [1, 3, 0])):
+        triangles[firsts[quads] + k] = starts[quads, None] + triangle
+    for polygon in concave[sizes[concave] > 4]:
         start, size, first = starts[polygon], sizes[polygon], firsts[polygon]
+        limits.check(int(size), limits.CONCAVE_CORNERS, "corners of a concave polygon")
         ears = _clip_ears(positions[start : start + size].astype(float), normals[polygon])
         triangles[first : first + size - 2] = start + ears
     return triangles, polygons
