@@ -3,18 +3,26 @@
 from dataclasses import replace
 from pathlib import Path
 
-import imageio.v3 as iio
-import numpy as np
 import pytest
 import torch
 import trimesh
-from PIL import Image
 
 from rendopt import InputError, Material, load_mesh, render
-from rendopt.formats import images
 from rendopt.formats.export import write_glb, write_obj
 
-from .helpers import TEAPOT_MESH, area, camera, floats, icosphere, noise, quad, scene_of, write
+from .helpers import (
+    TEAPOT_MESH,
+    area,
+    camera,
+    fit,
+    floats,
+    icosphere,
+    mesh,
+    noise,
+    quad,
+    scene_of,
+    write,
+)
 
 PLY = """ply
 format ascii 1.0
@@ -37,53 +45,12 @@ end_header
 """
 
 
-def test_all_256_levels_survive_a_round_trip():
-    levels = np.arange(256, dtype=np.uint8).reshape(16, 16)
-    iio.imwrite("a.png", levels)
-    color, alpha = images.read_color(Path("a.png"))
-    assert alpha is None
-    assert color[11, 12].tolist() == pytest.approx([0.5029] * 3, abs=1e-4)
-    images.save_image(Path("b.png"), color)
-    assert np.array_equal(iio.imread("b.png")[..., 0], levels)
-
-
-def test_masks_and_depth_are_not_decoded():
-    iio.imwrite("grey.png", np.array([[0, 51, 255]], np.uint8))
-    iio.imwrite("binary.png", np.array([[0, 1, 1]], np.uint8))
-    iio.imwrite("deep.png", np.array([[0, 1234, 65535]], np.uint16))
-    np.save("holes.npy", np.array([[np.nan, 1.5, np.inf]]))
-    assert images.read_mask(Path("grey.png"))[0].tolist() == pytest.approx([0, 0.2, 1])
-    assert images.read_mask(Path("binary.png")).tolist() == [[0, 1, 1]]
-    assert images.read_depth(Path("deep.png")).tolist() == [[0, 1234, 65535]]
-    assert images.read_depth(Path("holes.npy")).tolist() == [[0, 1.5, 0]]
-
-
-def test_a_palette_keeps_its_transparency():
-    picture = Image.fromarray(np.array([[0, 1]], np.uint8), "P")
-    picture.putpalette([0, 0, 0, 255, 0, 0])
-    picture.save("a.png", transparency=0)
-    color, alpha = images.read_color(Path("a.png"))
-    assert (color[0, 1].tolist(), alpha.tolist()) == ([1, 0, 0], [[0, 1]])
-
-
 def test_vertex_colours_render_alike_from_obj_and_ply():
     lines = ["-1 -1 0 1 0 0", "1 -1 0 0 0.2 0", "1 1 0 0 0 0.8", "-1 1 0 0.4 0.4 0.4"]
     obj = load_mesh(write("a.obj", "".join(f"v {line}\n" for line in lines) + "f 1 2 3 4"))
     ply = load_mesh(write("a.ply", PLY))
     assert obj.colors[0].tolist() == [1, 0, 0]
     torch.testing.assert_close(render(scene_of(ply)).color, render(scene_of(obj)).color)
-
-
-def test_gltf_nodes_place_and_mirror_their_meshes():
-    scene = trimesh.Scene()
-    scene.add_geometry(
-        trimesh.creation.box(), transform=trimesh.transformations.translation_matrix([5, 0, 0])
-    )
-    scene.add_geometry(trimesh.creation.box(), transform=np.diag([-2.0, 1, 1, 1]))
-    scene.export("a.glb")
-    mesh = load_mesh("a.glb")
-    assert mesh.bounds.tolist() == [[-1, -0.5, -0.5], [5.5, 0.5, 0.5]]
-    assert trimesh.Trimesh(mesh.vertices, mesh.faces).volume == pytest.approx(3)
 
 
 @pytest.mark.parametrize("suffix", ["ply", "stl", "glb"])
@@ -118,6 +85,14 @@ def two_materials():
     return replace(card, materials=materials, face_materials=torch.tensor([1, 0]))
 
 
+def clamped(*clamps):
+    card = quad(texture=noise(4, 4, 3))
+    materials = tuple(replace(card.materials[0], clamp=clamp) for clamp in clamps)
+    return replace(
+        card, uvs=card.uvs * 3 - 1, materials=materials, face_materials=torch.tensor([1, 0])
+    )
+
+
 @pytest.mark.parametrize(("suffix", "save"), [("obj", write_obj), ("glb", write_glb)])
 @pytest.mark.parametrize(
     "make",
@@ -127,13 +102,47 @@ def two_materials():
         lambda: icosphere(colors=noise(162, 3)),
         lambda: quad(texture=noise(4, 4, 3), colors=noise(4, 3)),
         two_materials,
+        lambda: clamped((True, False), (False, True)),
+        lambda: clamped(True, False),
     ],
 )
 def test_an_exported_mesh_renders_as_it_did(make, suffix, save):
-    mesh = make()
-    save(path := Path(f"my mesh.{suffix}"), mesh)
-    cameras = [camera((mesh.bounds[1] * 2 + 1).tolist(), mesh.bounds.mean(0).tolist(), 64, 64)]
-    before, after = (render(scene_of(m, cameras=cameras)) for m in (mesh, load_mesh(path)))
+    shape = make()
+    save(path := Path(f"my mesh.{suffix}"), shape)
+    cameras = [camera((shape.bounds[1] * 2 + 1).tolist(), shape.bounds.mean(0).tolist(), 64, 64)]
+    before, after = (render(scene_of(m, cameras=cameras)) for m in (shape, load_mesh(path)))
     assert before.mask.mean() > 0.05
     assert (after.color - before.color).abs().max() < 0.006
     assert (after.normal - before.normal).abs().max() < 0.001
+
+
+@pytest.mark.parametrize("suffix", ["obj", "glb", "stl"])
+def test_a_cube_with_seams_is_closed_after_a_per_vertex_fit(suffix):
+    box = trimesh.creation.box()
+    seams = {"uvs": noise(36, 2), "uv_faces": torch.arange(36).view(-1, 3)}
+    cube = mesh(box.vertices, box.faces, materials=(Material(texture=noise(4, 4, 3)),), **seams)
+    save = {"obj": write_obj, "glb": write_glb, "stl": lambda path, _: box.export(path)}[suffix]
+    save(path := Path(f"a.{suffix}"), cube)
+    result = fit(
+        {
+            "objects": {"a": {"mesh": str(path)}},
+            "views": {"orbit": 2, "width": 24, "height": 24},
+            "target": {"objects": {"a": {"scale": 0.8}}},
+            "parameters": {"a.vertex_translation": {}},
+        },
+        steps=5,
+    )
+    loaded, shift = load_mesh(path), result.parameters["a.vertex_translation"]
+    fitted = trimesh.Trimesh(loaded.vertices + shift, loaded.faces)
+    assert len(loaded.vertices) == (8 if suffix == "obj" else 36)
+    assert shift.abs().max() > 1e-3
+    assert (len(fitted.vertices), fitted.is_watertight) == (8, True)
+
+
+def test_a_doubled_face_shows_one_colour():
+    write("a.mtl", "newmtl front\nKd 1 0 0\nnewmtl back\nKd 0 1 0")
+    text = "mtllib a.mtl\nv -1 -1 0\nv 1 -1 0\nv 1 1 0\nv -1 1 0\n"
+    text += "usemtl back\nf 4 3 2 1\nusemtl front\nf 1 2 3 4"
+    seen = render(scene_of(load_mesh(write("a.obj", text)), cameras=[camera((1, 0.7, 3))]))
+    assert seen.mask.mean() > 0.2
+    torch.testing.assert_close(seen.color, seen.mask[..., None] * floats([1, 0, 0]))

@@ -1,10 +1,15 @@
 """OBJ and MTL files as people have them."""
 
+import re
+import warnings
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from rendopt import InputError, RendoptWarning, load_mesh, render
+from rendopt import InputError, RendoptWarning, inputs, limits, load_mesh, render
 
 from .helpers import area, camera, floats, scene_of, write, write_png
 
@@ -109,6 +114,9 @@ def test_a_comment_in_another_encoding_is_harmless(tmp_path):
         ("f 1 2 3\nf 1 2", r"a\.obj:6: a face needs three"),
         ("f 1 2 x", r"a\.obj:5: 'x' is not an index"),
         ("f 1 2 3.5", r"a\.obj:5: '3.5' is not an index"),
+        ("f 1/1/1/1 2 3", r"a\.obj:5: a corner is written"),
+        ("f 1 2 3\nf /1 2 3 4", r"a\.obj:6: a corner is written"),
+        ("f 1 2 \\\n3\nf 1 2 9", r"a\.obj:7: .* not among the 4"),
         ("", r"a\.obj: no vertices and faces"),
     ],
 )
@@ -204,3 +212,82 @@ def test_the_files_normals_are_used_and_follow_a_deformation():
     assert render(scene).normal[0, 16, 16].tolist() == pytest.approx([0.6, 0, 0.8])
     scene["a.vertex_translation"] = scene.objects["a"].mesh.vertices[:, 1:2] * floats([0, 0, 0.2])
     assert render(scene).normal[0, 16, 16, 1] == pytest.approx(-0.2, abs=0.02)
+
+
+def test_every_file_read_is_noted():
+    write_png("red.png", (255, 0, 0))
+    with inputs.recording() as read:
+        load(TEXTURED, "newmtl m\nmap_Kd red.png")
+    assert {path.name for path in read} == {"a.obj", "a.mtl", "red.png"}
+
+
+def test_polygons_count_as_their_triangles(monkeypatch):
+    monkeypatch.setattr(limits, "TRIANGLES", 3)
+    with pytest.raises(InputError, match=r"a\.obj: 4 triangles are more than the limit of 3"):
+        load(CORNERS + "f 1 2 3 4\n" * 2)
+
+
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+FORMS = ["{0}", "{0}/{1}", "{0}//{2}", "{0}/{1}/{2}", "{0}//", "{0}/{1}/"]
+
+
+@SEEDED
+@given(st.data())
+def test_any_mesh_in_any_spelling_is_read_back(data):
+    def pick(*options):
+        return data.draw(st.sampled_from(options))
+
+    tables, lines, corners = {"v": [], "vt": [], "vn": []}, [], []
+    for _ in range(pick(1, 2, 3)):
+        for keyword, rows in tables.items():
+            row = st.tuples(*[st.floats(-1e6, 1e6, width=32)] * (2 if keyword == "vt" else 3))
+            for values in data.draw(st.lists(row, min_size=1, max_size=3)):
+                rows.append(list(values))
+                lines.append([keyword, *map(pick("{!r}", "{:+.9E}").format, values)])
+        lines.append([pick("# f 1 2 3 \\", "g f", "s off", "vp 1 2", "")])
+        for _ in range(pick(1, 2)):
+            lines.append(["f"])
+            for _ in range(3):
+                form, rows = pick(*FORMS), list(tables.values())
+                own = [pick(*range(len(table))) for table in rows]
+                lines[-1].append(
+                    form.format(*(pick(k + 1, k - len(t)) for k, t in zip(own, rows, strict=True)))
+                )
+                corners.append(
+                    [rows[n][k] if f"{{{n}}}" in form else None for n, k in enumerate(own)]
+                )
+    gap, end = pick(" ", "\t", "  ", " \\\n"), pick("\n", "\r\n", " # 1/2\n", "\n\n \t")
+    mesh = load("".join(gap.join(words) + end for words in lines))
+    assert mesh.vertices.tolist() == tables["v"]
+    found = (
+        (mesh.vertices, mesh.faces),
+        (mesh.uvs, mesh.uv_faces),
+        (mesh.normals, mesh.normal_faces),
+    )
+    for (table, faces), expected in zip(found, zip(*corners, strict=True), strict=True):
+        if any(expected):
+            assert table[faces.ravel()].tolist() == [e or [0] * table.shape[1] for e in expected]
+        else:
+            assert table is None
+
+
+@SEEDED
+@given(st.lists(st.floats(0.05, 1), min_size=4, max_size=12), st.permutations(range(3)))
+def test_any_star_shaped_face_keeps_its_area(radii, axes):
+    angles = np.linspace(0, 2 * np.pi, len(radii), endpoint=False) + 0.3
+    points = np.stack([np.cos(angles) * radii, np.sin(angles) * radii, angles * 0], 1)[:, axes]
+    text = "".join(f"v {x} {y} {z}\n" for x, y, z in points)
+    expected = (radii * np.roll(radii, 1)).sum() * np.sin(2 * np.pi / len(radii)) / 2
+    face = " ".join(str(k + 1) for k in range(len(radii)))
+    assert area(load(f"{text}f {face}")) == pytest.approx(expected, 1e-4)
+
+
+@SEEDED
+@given(st.integers(0, 90), st.integers(0, 6), st.text("0159-+./\\ \n#efv_é", max_size=4))
+def test_any_damage_gives_a_mesh_or_names_its_line(start, length, junk):
+    text = f"{CORNERS}{UVS}f 1/1 2/2 3/3 -1/-1\n"
+    with warnings.catch_warnings(action="ignore", category=RendoptWarning):
+        try:
+            assert load(text[:start] + junk + text[start + length :]).vertices.isfinite().all()
+        except InputError as error:
+            assert re.match(r"a\.obj(:\d+: |: no vertices and faces)", str(error))

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ..errors import InputError
 from .camera_sets import (
-    all_or_none,
     at,
     check_sizes,
     make_camera,
@@ -109,10 +108,16 @@ def _by_image(path: Path) -> dict[int, Any]:
 def _files(folder: Path, ids: list[int]) -> list[Path | None]:
     options = ([folder / f"{key:06d}{suffix}" for suffix in _SUFFIXES] for key in ids)
     paths = [next(filter(Path.is_file, own), own[0]) for own in options]
-    # The set is the whole folder, however few of its images are asked for.
-    if not (found := all_or_none(paths))[0] and any(folder.glob("[0-9]*")):
-        raise InputError(f"{paths[0]}: no such file, though others of its set are there")
-    return found
+    return list(paths) if _there(folder, paths) else [None] * len(ids)
+
+
+def _there(folder: Path, paths: list[Path]) -> bool:
+    """Whether the scene has such files. If it has any, those asked for must all be there."""
+    if not any(folder.glob("[0-9]*")):
+        return False
+    if missing := [path for path in paths if not path.is_file()]:
+        raise InputError(f"{missing[0]}: no such file, though others of its set are there")
+    return True
 
 
 def _masks(folder: Path, objects: Mapping[str, int], ids: list[int]) -> list[dict[str, Path]]:
@@ -134,7 +139,7 @@ def _masks(folder: Path, objects: Mapping[str, int], ids: list[int]) -> list[dic
         if not any(name in own for own in masks):
             cause = "too few instances" if wanted in seen else f"only the ids {sorted(seen)}"
             raise InputError(f"{path}: no obj_id {wanted} for '{name}'; the images have {cause}")
-    there = any(all_or_none([file for own in masks for file in own.values()]))
+    there = _there(folder / "mask_visib", [file for own in masks for file in own.values()])
     return masks if there else [{} for _ in ids]
 
 

@@ -131,7 +131,7 @@ def _piece(
     file: GltfFile, index: int, primitive: Json, worlds: dict[int, Floats], surfaces: Surfaces
 ) -> Piece:
     node, attributes = file.item("nodes", index), primitive["attributes"]
-    count, surface = file.count(attributes["POSITION"]), surfaces.of(primitive)
+    count = file.count(attributes["POSITION"])
     faces, kept = _faces(file, primitive, count), np.arange(count)
     if primitive["shares"]:
         kept, faces = np.unique(faces, return_inverse=True)
@@ -147,7 +147,7 @@ def _piece(
             w * read(name, 3, source=t) for w, t in targets if w and name in t
         )
 
-    vertices = morphed("POSITION")
+    vertices, surface = morphed("POSITION"), surfaces.of(primitive)
     normals = morphed("NORMAL") if "NORMAL" in attributes else np.zeros_like(vertices)
     accessors, copies = _instances(file, index)
     # Matrices are (instances, 1 or vertices, 4, 4).

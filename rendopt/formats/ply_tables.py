@@ -87,7 +87,7 @@ def _header(path: Path, lines: list[str]) -> tuple[str, list[Element], list[str]
                 raise InputError(f"{path}:{number}: cannot read the header line {line[:80]!r}")
             case ["comment", *_]:
                 comments.append(line.strip().removeprefix("comment").strip())
-    return order, [element for element in elements if element.count], comments
+    return order, [own for own in elements if own.count and own.properties], comments
 
 
 def _read_text(path: Path, text: bytes, first_line: int, elements: list[Element]) -> None:
@@ -167,4 +167,6 @@ def _gather(path: Path, data: bytes, bounds: Indices, element: Element) -> None:
         firsts = at - (np.cumsum(lengths) - lengths) * stored.itemsize
         places = np.repeat(firsts, lengths) + np.arange(lengths.sum()) * stored.itemsize
         element.values[name], at = read(stored, places), at + lengths * stored.itemsize
-    element.refuse(path, at != ends, "the row has more numbers than the header asks for")
+    # MeshLab may end every row of a text file with the same numbers that it did not announce.
+    spare = ends - at
+    element.refuse(path, spare > spare.min(), "the row has more numbers than the header asks for")
