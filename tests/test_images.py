@@ -172,6 +172,16 @@ def test_exr_channels_are_found_by_use(color, depth):
     assert images.read_normal(path)[0][0, 0].tolist() == [0, 1, 0]
 
 
+def test_an_exr_in_parts_needs_them_all():
+    parts = [OpenEXR.Part({}, {name: PLANE + k}, name) for k, name in enumerate("YZ")]
+    with OpenEXR.File(parts) as file:
+        file.write(str(path := Path("a.exr")))
+    assert np.array_equal(images.read_depth(path), PLANE + 1)
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(InputError, match="cut short"):
+        images.read_depth(path)
+
+
 def test_an_exr_that_stores_part_of_its_frame():
     def window(*corners):
         return tuple(np.array(corners, np.int32).reshape(2, 2))

@@ -42,7 +42,8 @@ def doubling(form):
     [
         (TEXT.replace("    mesh", "\tmesh"), "a:6: .* indented with a tab; use spaces"),
         (TEXT.replace("  a:", "\ta:"), "a:3: .* indented with a tab; use spaces"),
-        (TEXT.replace("  b", "\xa0\xa0b"), "a:5: the line is indented with non-breaking"),
+        (TEXT.replace("  b", "\xa0\xa0b"), "a:5: a non-breaking or wide space"),
+        (TEXT.replace("steps: ", "steps:\xa0"), "a:7: a non-breaking or wide space"),
         (TEXT.encode("cp1252"), "a:1: .* save the file as UTF-8"),
         ("[" * 65 + "]" * 65, "a:1: nested deeper than the limit of 64"),
         ("[" * 100_000, "a:1: .*nest"),

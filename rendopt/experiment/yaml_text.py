@@ -147,7 +147,7 @@ def _decoded(text: str | bytes, name: str) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{name}:{line}: not valid YAML: save the file as UTF-8") from error
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if found := re.search(r"(?m)^ *[\xa0\u3000][^\S\n]*\S", text):
+    if found := re.search(r"(?m)^ *(?:-|(?:- )?[\w.]+:)?[\xa0\u3000][^\S\n]*\S", text):
         line = text.count("\n", 0, found.start()) + 1
-        raise InputError(f"{name}:{line}: the line is indented with non-breaking or wide spaces")
+        raise InputError(f"{name}:{line}: a non-breaking or wide space stands for a plain one")
     return text

@@ -43,9 +43,12 @@ def decode(stream: BinaryIO, use: str) -> NDArray[np.float32]:
     import OpenEXR
 
     stream.seek(0)
+    with OpenEXR.File(stream, header_only=True) as file:
+        parts = len(file.parts)
+    stream.seek(0)
     with OpenEXR.File(stream, separate_channels=True) as file:
         found = {name: (p, c) for p in file.parts for name, c in p.channels.items()}
-        if not found:
+        if sum(bool(part.channels) for part in file.parts) < parts:  # It skips what it cannot read.
             raise InputError("the file is damaged or cut short")
         names = _choose(list(found), use)
         pixels = np.stack([_displayed(*found[name]) for name in names], axis=2)
