@@ -7,7 +7,8 @@ from .errors import FitError, InputError, RendoptWarning
 
 if TYPE_CHECKING:
     from .experiment.job import load_scene
-    from .experiment.run import Result, fit
+    from .experiment.result import Result, load_result
+    from .experiment.run import fit, resume
     from .fitting.loop import minimize
     from .fitting.losses import robust, ssim
     from .fitting.records import Outcome, Parameter, Step
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from .leaves import leaf
     from .renderers import Fragments, Gloss, Rendering, illuminate, rasterize, render
     from .reporting.monitor import monitor
-    from .scene import Camera, Light, Material, Mesh, Model, RenderSettings, Scene, SceneObject
+    from .scene import Camera, Lens, Light, Material, Mesh, Model, RenderSettings, Scene, SceneObject
 
 __version__ = "0.1.0"
 
@@ -26,6 +27,7 @@ __all__ = [
     "Fragments",
     "Gloss",
     "InputError",
+    "Lens",
     "Light",
     "Material",
     "Mesh",
@@ -43,11 +45,13 @@ __all__ = [
     "illuminate",
     "leaf",
     "load_mesh",
+    "load_result",
     "load_scene",
     "minimize",
     "monitor",
     "rasterize",
     "render",
+    "resume",
     "robust",
     "save_image",
     "ssim",
@@ -63,6 +67,7 @@ _HOMES = (
     "fitting.losses",
     "reporting.monitor",
     "experiment.job",
+    "experiment.result",
     "experiment.run",
 )
 

@@ -50,3 +50,20 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:  # Decoders raise every kind of error on a damaged file.
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"{path}: not a readable {kind} ({reason})") from error
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """Report a lack of memory, on any device, with what to lower."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        signs = ("out of memory", "out_of_memory", "can't allocate memory", "not enough memory")
+        if isinstance(error, FitError) or not (
+            isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
+        ):
+            raise
+        raise FitError(
+            "there is not enough memory: render fewer views at a time with `batch`, or lower "
+            "`render.samples`, a stage's `resolution` or a texture's size"
+        ) from error

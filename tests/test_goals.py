@@ -208,13 +208,13 @@ def test_steps_are_shared_among_stages(given, steps, expected):
 
 
 def test_a_random_batch_of_views_each_step(monkeypatch):
-    batches, plain = [], rendopt.fitting.stages.render
+    batches, plain = [], rendopt.fitting.stages.render_through
 
     def spy(scene, views, **size):
         batches.append(tuple(views))
         return plain(scene, views=views, **size)
 
-    monkeypatch.setattr("rendopt.fitting.stages.render", spy)
+    monkeypatch.setattr("rendopt.fitting.stages.render_through", spy)
     first, second = (
         fit(PER_VERTEX, views={"orbit": 24} | SMALL, batch=3, steps=100) for _ in range(2)
     )

@@ -21,6 +21,7 @@ LAYERS = [
     "formats",
     "renderers",
     "fitting",
+    "aligning",
     "reporting",
 ]
 LAYERS += ["experiment", "sweeps", "pyredner", "cli"]

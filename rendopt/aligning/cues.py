@@ -19,6 +19,8 @@ REACH = 6
 """Samples on each side of the outline, among which its edge is looked for."""
 ROUGH = 0.04
 """With samples longer than this, guesses are still far off."""
+CLOSE = 0.025
+"""A distance, in radii, within which a point agrees with the photo."""
 TYPICAL = 0.4
 """The quantile of the errors that counts as typical. It stays sound with half the object hidden."""
 
@@ -28,7 +30,9 @@ class Verdict:
     costs: dict[str, Tensor] = field(default_factory=dict)
     """(B,) for each cue, from 0 for a perfect match to about 1 for none."""
     errors: dict[str, Tensor] = field(default_factory=dict)
-    """(B,): the typical error in pixels, in radii, or as a share of the brightness."""
+    """(B,): the typical error in pixels, in the scene's units, or as a share of the brightness."""
+    matched: dict[str, Tensor] = field(default_factory=dict)
+    """(B,): the share of the points that agree with the photo, if only roughly."""
     system: Tensor | float = 0.0
     """(B, 7, 7): the normal equations of a turn about the centre and a shift, and their right side."""
 
@@ -98,6 +102,9 @@ class Judge:
         tolerance = 0.7 * max(1, 1 / self.spacing)
         self.verdict.costs["outline"] = _mean(1 - _trust(error / tolerance).sqrt(), usable)
         self.verdict.costs["mask"] = 3 * missed.float().mean(1) + 0.3 * spilt.float().mean(1)
+        close = error.abs() < max(CLOSE / sight.cell, 1.5 / self.spacing)
+        self.verdict.matched["outline"] = _share(close, usable)
+        self.verdict.matched["mask"] = 1 - missed.float().mean(1)
         self.verdict.errors["outline"] = typical[:, 0] * self.spacing
 
     def _reach_out(self, pixels: Tensor, missed: Tensor, scale: Tensor) -> None:
@@ -129,7 +136,8 @@ class Judge:
         may_hide = 0.7 if self.photo.mask is None else torch.where(on_object, 1.0, 0.2)
         cost = torch.where(measured, off * torch.where(gap > 0, may_hide, 1.5), 0.5)
         self.verdict.costs["depth"] = _mean(cost, self.surface.seen)
-        self.verdict.errors["depth"] = typical[:, 0]
+        self.verdict.matched["depth"] = _share(gap.abs() < 2 * CLOSE, measured & on_object)
+        self.verdict.errors["depth"] = typical[:, 0] * self.radius
 
     def _shading(self, usable: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Colours belong to the albedo, under whatever smooth lighting suits them best.
@@ -214,6 +222,7 @@ class Judge:
         self._add(self.sight.outline, self._across_outline(), error, weight)
         near = (strength * (-(steps / 1.2).square()).exp()).amax(-1)
         self.verdict.costs[name] = 1.5 * _mean(1 - near.clamp_max(1), usable)
+        self.verdict.matched[name] = _share((error.abs() < stride) & (best[..., 0] > 0.1), usable)
         self.verdict.errors[name] = typical[:, 0] * self.spacing
 
     def _across_outline(self) -> Tensor:
@@ -272,6 +281,10 @@ def _mean(values: Tensor, usable: Tensor) -> Tensor:
     """With a few points of 1 added, so that a pose gains nothing by showing little."""
     spare = 0.02 * usable.shape[1]
     return (torch.where(usable, values, 0).sum(1) + spare) / (usable.sum(1) + spare)
+
+
+def _share(marked: Tensor, usable: Tensor) -> Tensor:
+    return (marked & usable).sum(1) / usable.sum(1).clamp_min(0.05 * usable.shape[1])
 
 
 def _tone(color: Tensor) -> Tensor:

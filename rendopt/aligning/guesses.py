@@ -32,6 +32,11 @@ class Guesses:
         turn, shift = camera.R.to(self.centre), camera.t.to(self.centre) / radius
         return (turn @ self.rotation).float(), (self.centre @ turn.T + shift).float()
 
+    def at(self, centres: Tensor, camera: Camera, radius: float) -> Self:
+        """The same rotations, at (B, 3) centres in a camera's frame."""
+        turn, shift = camera.R.to(self.centre), camera.t.to(self.centre) / radius
+        return type(self)(self.rotation, (centres.to(shift) - shift) @ turn)
+
     def moved(self, turn: Tensor, shift: Tensor) -> Self:
         return type(self)(rotations.from_vector(turn) @ self.rotation, self.centre + shift)
 

@@ -9,12 +9,14 @@ from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample
 
+from ..fitting.backgrounds import foreground, is_plain
 from ..fitting.targets import Picture
 from ..scene import Camera
 
 LARGEST_FIELD = 640
 """The side of a mask's distance field. A larger mask is averaged down to about this."""
 MASK_RAYS = 400
+PLAIN = 0.1
 
 
 class Layer:
@@ -47,12 +49,27 @@ class Photo:
         self.mask = picture.masks.get(name, None if picture.masks else picture.mask)
         self.own_mask = self.mask is not None and (alone or name in picture.masks)
         self.color = picture.color
+        there = self.color is not None or picture.depth is not None
+        self.shows_it = there if self.mask is None else bool((self.mask > 0.5).any())
         self.depth = None
         if picture.depth is not None:
             self.depth = Layer(torch.stack([picture.depth, (picture.depth > 0).float()]))
         self.others: Layer | None = None
         """The other objects' premultiplied depth and their coverage."""
         self._colors: list[Layer] = []
+
+    def against_plain_background(self) -> "Photo | None":
+        """A rough mask of all that stands out, if the photo's border has one colour."""
+        if self.color is None:
+            return None
+        step = max(2, max(self.color.shape[:2]) // 160)
+        small = avg_pool2d(self.color.permute(2, 0, 1), step, ceil_mode=True).permute(1, 2, 0)
+        if not is_plain(small, PLAIN) or not (mask := foreground(small, PLAIN)).any():
+            return None
+        mask = mask.repeat_interleave(step, 0).repeat_interleave(step, 1)
+        rough = Photo(self.camera, Picture(mask=mask[: len(self.color), : self.camera.width]), "", True)
+        rough.depth = self.depth
+        return rough
 
     def holds(self, pixels: Tensor) -> Tensor:
         x, y = pixels.unbind(-1)

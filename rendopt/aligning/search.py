@@ -37,7 +37,8 @@ ROUNDS = (
 )
 """From a start and with a mask, each round takes half as many guesses."""
 
-ROTATIONS = 800
+ROTATIONS = 1000
+ROAMERS = 3000
 NEARBY = 64
 """Guesses round a start, for each way of placing them."""
 TURN, SHIFT = math.radians(50), 0.5
@@ -55,12 +56,22 @@ class Search:
     def __init__(self, sitter: Sitter, photos: Sequence[Photo], start: Guesses, anywhere: bool) -> None:
         """With `anywhere`, the start's rotation is not used."""
         self.sitter, self.photos, self.start, self.anywhere = sitter, photos, start, anywhere
+        self.masked = [photo for photo in photos if photo.own_mask]
         self.best, self.rivals = start, start[:0]
         """The best pose so far and, at the end, the distinct ones that fit as well."""
 
-    def steps(self, share: float = 1.0) -> Iterator[None]:
-        """Take a Gauss-Newton step at a time. A `share` below 1 takes fewer in each round."""
-        guesses = self._first_guesses()
+    def begin_again(self) -> None:
+        self.start, self.anywhere = self.best, False
+
+    def steps(self, share: float = 1.0, roam: bool = False) -> Iterator[None]:
+        """Take a Gauss-Newton step at a time.
+
+        Args:
+            share: Below 1, each round takes fewer steps.
+            roam: Whether to disregard where the start is, for an object without a mask.
+        """
+        guesses = self._roaming_guesses() if roam else self._first_guesses()
+        tied = 0.0 if roam or self.masked else STRAY
         thrift = 2 if len(guesses) <= 2 * NEARBY else 1
         costs = None
         for plan in ROUNDS:
@@ -70,9 +81,9 @@ class Search:
                     turns, shifts = (plan.scatter * p[1:].to(guesses.centre) for p in in_balls(count + 1))
                     guesses += guesses[torch.arange(count) % min(3, len(guesses))].moved(turns, shifts)
             verdict = self.judge(guesses, plan)
-            for _ in range(max(1, round(plan.steps * share))):
+            for _ in range(max(1, int(plan.steps * share))):
                 guesses = self._stepped(guesses, verdict, plan.damping)
-                costs = total(verdict := self.judge(guesses, plan)) + self._straying(guesses)
+                costs = total(verdict := self.judge(guesses, plan)) + tied * self._strayed(guesses)
                 self._choose(guesses, costs)
                 yield
 
@@ -91,10 +102,10 @@ class Search:
             whole.errors |= own.errors
         return whole
 
-    def _straying(self, guesses: Guesses) -> Tensor:
+    def _strayed(self, guesses: Guesses) -> Tensor:
         """With no mask to say where the object is, its start has to."""
         away = (guesses.centre - self.start.centre).norm(dim=1).float()
-        return STRAY * (away - SHIFT).clamp_min(0) * (not any(p.own_mask for p in self.photos))
+        return (away - SHIFT).clamp_min(0)
 
     def _choose(self, guesses: Guesses, costs: Tensor) -> None:
         near = costs <= costs.min() + TIE
@@ -121,18 +132,39 @@ class Search:
         return guesses.moved(step[:, :3], step[:, 3:])
 
     def _first_guesses(self) -> Guesses:
-        masked = [photo for photo in self.photos if photo.own_mask]
         like = self.start.centre
         if self.anywhere:
             guesses = Guesses(all_round(ROTATIONS).to(like), like.expand(ROTATIONS, 3))
         else:
-            count = NEARBY if masked else 8 * NEARBY
+            count = NEARBY if self.masked else 6 * NEARBY
             turns, shifts = (points.to(like) for points in in_balls(count))
-            guesses = self.start[[0] * count].moved(TURN * turns, SHIFT * shifts * (not masked))
-        if not masked:
+            guesses = self.start[[0] * count].moved(TURN * turns, SHIFT * shifts * (not self.masked))
+        if not self.masked:
             return guesses
-        placed = self._onto_mask(guesses, max(masked, key=lambda photo: photo.mask_pixels[1]))
+        placed = self._onto_mask(guesses, max(self.masked, key=lambda photo: photo.mask_pixels[1]))
         return placed if self.anywhere else guesses[: NEARBY // 2] + placed
+
+    def _roaming_guesses(self) -> Guesses:
+        """On what stands out from a plain background, or else all over the frame."""
+        like, photo, radius = self.start.centre, self.photos[0], self.sitter.radius
+        photo = next((own for own in self.photos if own.depth is not None), photo)
+        rough = next(filter(None, (own.against_plain_background() for own in self.photos)), None)
+        count = ROTATIONS if rough else ROAMERS
+        turns, places = (points.to(like) for points in in_balls(count))
+        guesses = self.start[[0] * count].moved(TURN * turns, 0 * places)
+        if self.anywhere:
+            guesses = Guesses(all_round(count).to(like), guesses.centre)
+        if rough:
+            return self._onto_mask(guesses, rough)
+        camera = photo.camera
+        frame = like.new_tensor([camera.width - 1, camera.height - 1])
+        pixels = (torch.quasirandom.SobolEngine(2).draw(count).to(like) * frame).float()
+        depth = self.start.seen_by(camera, radius)[1].norm().clamp_min(2).expand(count)
+        if photo.depth is not None:
+            found, measured = where_measured(photo.depth(pixels))
+            depth = torch.where(measured, found / radius + 0.3, depth)
+        centres = camera.rays(pixels).nan_to_num(0) * depth[:, None]
+        return guesses.at(centres, camera, radius)
 
     def _onto_mask(self, guesses: Guesses, photo: Photo) -> Guesses:
         """Move each guess to the mask's centroid, at the distance that its area or depth gives."""
@@ -152,9 +184,7 @@ class Search:
             depth, measured = where_measured(photo.depth(pixels))
             if measured.sum() > 10:
                 distance = (depth * rays.norm(dim=1))[measured].median().expand_as(distance) / radius
-        centre = (centre + middle * distance[:, None] - front).to(guesses.centre)
-        world = (centre - camera.t.to(centre) / radius) @ camera.R.to(centre)
-        return Guesses(guesses.rotation, world)
+        return guesses.at(centre + middle * distance[:, None] - front, camera, radius)
 
 
 def total(verdict: Verdict) -> Tensor:

@@ -1,9 +1,9 @@
-"""Builds the scene, its leaves and its targets from an experiment."""
+"""Builds the scene and its leaves from an experiment."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from ..errors import InputError, reading, suggestion
 from ..fitting.parameters import parameter
 from ..fitting.records import Parameter
 from ..formats import load_mesh
-from ..formats.images import image_size, read_color
+from ..formats.images import read_color, read_texture
 from ..geometry import shapes
 from ..names import FINISHES
 from ..renderers.devices import choose_device
@@ -31,13 +31,20 @@ from ..scene import (
 from ..scene.camera import orbit
 from . import user_code
 from .config import Experiment
-from .schema import LightConfig, LookAtCamera, ObjectConfig, OrbitConfig, ViewConfig
+from .schema import LightConfig, ObjectConfig
+from .shaping import hull_object
+from .views import Shot, resolve
 
-DEFAULT_SIDE = 512
+
+class Setup(NamedTuple):
+    scene: Scene
+    """As written, with all its views."""
+    shown: Scene
+    """What the views without files show."""
+    shots: list[Shot]
 
 
-def build_scenes(experiment: Experiment) -> tuple[Scene, Scene]:
-    """The scene as written, and the scene that its views show where they have no files."""
+def build_scenes(experiment: Experiment) -> Setup:
     config, meshes = experiment.config, dict[str | None, Mesh]()
     with experiment.at("render", "device"):
         device = choose_device(config.render.device)
@@ -50,9 +57,15 @@ def build_scenes(experiment: Experiment) -> tuple[Scene, Scene]:
     for name, light in config.lights.items():
         with experiment.at("lights", name):
             lights[name] = _light(light)
-    cameras = _cameras(experiment, [*objects.values(), *goal.values()])
+    hulls = [name for name, own in config.objects.items() if own.shape == "hull"]
+    framed = [*(own for name, own in objects.items() if name not in hulls), *goal.values()]
+    shots = resolve(experiment, torch.cat([placed.points for placed in framed]))
+    cameras = [shot.view.camera for shot in shots]
     with experiment.at("views"):
-        scene = Scene(objects, cameras, settings, device, lights=lights)
+        shown = Scene(goal, cameras, settings, device, lights=lights)
+    for name in hulls:
+        objects = objects | {name: hull_object(experiment, name, objects[name], shots, shown)}
+    scene = shown if goal is objects else Scene(objects, cameras, settings, device, lights=lights)
     _check_keypoints(experiment, scene)
     models = {}
     for name, model in config.models.items():
@@ -61,11 +74,11 @@ def build_scenes(experiment: Experiment) -> tuple[Scene, Scene]:
                 user_code.model(model.load, device), _array(model.code).float(), model.drives
             )
             scene = _with_models(scene, models)
-    target = scene if goal is objects else Scene(goal, cameras, settings, device, lights=lights)
+    shown = scene if goal is objects else shown
     for name, value in config.values.items():
         with experiment.at("values", name):
             scene[name] = _array(value)
-    return scene, target
+    return Setup(scene, shown, shots)
 
 
 def _with_models(scene: Scene, models: Mapping[str, Model]) -> Scene:
@@ -100,7 +113,9 @@ def make_leaves(experiment: Experiment, scene: Scene) -> dict[str, Parameter]:
     parameters = {}
     for name, options in experiment.config.parameters.items():
         with experiment.at("parameters", name):
-            init = None if options.init is None else _array(options.init)
+            init = None if options.init is None or options.searches else _array(options.init)
+            if name.endswith(".pose") and init is not None and init.shape in ((12,), (16,), (3, 4)):
+                init = torch.cat([init.flatten(), init.new_tensor([0, 0, 0, 1])])[:16].view(4, 4)
             scene.leaf(name, init, **options.model_dump(include={"smoothing"}, exclude_none=True))
             parameters[name] = parameter(scene, name, options.lr, options.bounds)
     return parameters
@@ -132,7 +147,7 @@ def _objects(
             mesh = mesh.painted(Material(_floats(config.color)))
         if config.texture is not None:
             with experiment.at(*keys, name, "texture"):
-                mesh = mesh.painted(Material(texture=read_color(Path(config.texture))[0]))
+                mesh = mesh.painted(Material(texture=read_texture(Path(config.texture))))
         if finish := config.model_dump(include=set(FINISHES), exclude_none=True):
             changes: dict[str, Any] = {kind: _floats(value) for kind, value in finish.items()}
             mesh = replace(mesh, materials=tuple(replace(m, **changes) for m in mesh.materials))
@@ -152,7 +167,7 @@ def _floats(values: Any) -> Tensor:
 def _mesh(config: ObjectConfig) -> Mesh:
     if config.mesh is not None:
         return load_mesh(config.mesh)
-    vertices, faces = shapes.shape(str(config.shape))
+    vertices, faces = shapes.shape("box" if config.shape == "hull" else str(config.shape))
     return Mesh(_floats(vertices), torch.from_numpy(faces))
 
 
@@ -163,42 +178,3 @@ def _light(config: LightConfig) -> Light:
     if config.image is not None:
         given["image"] = read_color(Path(config.image))[0]
     return Light(**given)
-
-
-def _cameras(experiment: Experiment, framed: list[SceneObject]) -> list[Camera]:
-    views = experiment.config.views
-    if isinstance(views, OrbitConfig):
-        points = torch.cat([placed.points for placed in framed])
-        return orbit(
-            points,
-            views.orbit,
-            views.width,
-            views.height,
-            views.fov,
-            views.elevation,
-            views.orthographic,
-        )
-    cameras = []
-    for index, view in enumerate(views):
-        with experiment.at("views", index, "camera"):
-            cameras.append(_camera(view))
-    return cameras
-
-
-def _camera(view: ViewConfig) -> Camera:
-    camera = view.camera
-    width, height = camera.width, camera.height
-    if width is None or height is None:
-        if file := view.image or view.mask or view.depth or view.normal:
-            size = image_size(Path(file))
-        elif isinstance(camera, LookAtCamera):
-            size = DEFAULT_SIDE, DEFAULT_SIDE
-        else:
-            raise InputError("a camera with K needs `width` and `height`, or an image")
-        width, height = width or size[0], height or size[1]
-    if isinstance(camera, LookAtCamera):
-        return Camera.looking(
-            camera.position, camera.look_at, camera.up, camera.fov, width, height, camera.extent
-        )
-    K, R, t = (torch.tensor(v, dtype=torch.float64) for v in (camera.K, camera.R, camera.t))
-    return Camera(K, R, t, width, height, camera.orthographic)

@@ -106,6 +106,14 @@ def _check_names(experiment: Experiment) -> None:
                 raise InputError(f"{rival} sets the same thing: fit one of them")
             if parameter.smoothing is not None and kind not in ("vertex_translation", "texture"):
                 raise InputError("only vertex_translation and texture take `smoothing`")
+            if parameter.searches and (kind != "pose" or name.startswith(f"{names.CAMERAS}.")):
+                raise InputError("only an object's pose takes `init: search`")
+            if parameter.searches and config.align is False:
+                raise InputError("`init: search` is part of aligning, so it needs `align: true`")
+            if parameter.remesh and kind != "vertex_translation":
+                raise InputError("only vertex_translation takes `remesh`")
+            if parameter.max_vertices and not parameter.remesh:
+                raise InputError("`max_vertices` needs `remesh: true`")
     for name, model in config.models.items():
         with experiment.at("models", name, "drives"):
             if names.split(model.drives, owners)[1] == "code":

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .. import limits
 from ..errors import InputError, reading
+from .fields import SEARCH
+from .view_schema import VIEW_SETS
 from .yaml_text import Keys, parse
 
 PATH_KEYS = ("mesh", "texture", "image", "mask", "depth", "normal", "init", "code")
-"""Text under these keys, and under `values`, names a file."""
+PATH_KEYS += ("images", "masks", *VIEW_SETS)
+"""Text under these keys, and under `values` and `masks`, names a file or a folder."""
 
 ALTERNATIVES = {"mesh": "shape", "shape": "mesh", "color": "texture", "texture": "color"}
 """Within an object, setting one of these drops an inherited other."""
@@ -63,7 +67,9 @@ class Document:
         """Mappings merge, null drops an inherited key, and anything else replaces."""
         for key, value in over.items():
             here, had = (*keys, key), isinstance(base, list) or key in base
-            if had and isinstance(base[key], dict) and isinstance(value, dict):
+            merges = had and isinstance(base[key], dict) and isinstance(value, dict)
+            # Views of another kind replace those that there were.
+            if merges and not (here == ("views",) and _other_views(base[key], value)):
                 self._merge(base[key], value, here, source)
                 continue
             if (
@@ -94,6 +100,7 @@ def load_document(source: str | Path | Mapping[str, Any], chain: tuple[Path, ...
     else:
         path = Path(source).expanduser()
         with reading(path, "YAML file"):
+            limits.check(path.stat().st_size, limits.YAML_BYTES, "bytes")
             document, folder = Document(*parse(path.read_bytes(), str(path))), path.parent
         chain += (path.resolve(),)
     if not isinstance(document.data, Mapping):
@@ -121,6 +128,11 @@ def merged(base: dict[str, Any], over: dict[str, Any], keys: Keys) -> dict[str, 
     return result
 
 
+def _other_views(base: dict[str, Any], over: dict[str, Any]) -> bool:
+    kind = next((kind for kind in VIEW_SETS if kind in base), "orbit")
+    return any(other in over for other in ("orbit", *VIEW_SETS) if other != kind)
+
+
 def _resolved(folder: Path, name: str) -> Path:
     """An absolute path. A link keeps its own name and folder, where its materials are."""
     path = folder / Path(name.replace("\\", "/")).expanduser()
@@ -146,7 +158,8 @@ def _plain(value: Any, folder: Path, keys: Keys) -> Any:
     if (
         isinstance(value, str)
         and "losses" not in keys
-        and (keys[-1] in PATH_KEYS or keys[0] == "values")
+        and (keys[-1], value) != ("init", SEARCH)
+        and (keys[-1] in PATH_KEYS or keys[0] == "values" or keys[::2][:2] == ("views", "masks"))
     ):
         return str(_resolved(folder, value))
     return value

@@ -5,7 +5,20 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
+
+from ..errors import suggestion
+
+SEARCH = "search"
+Numbers = float | list[Any]
 
 
 class KeyProblem(ValueError):
@@ -14,6 +27,28 @@ class KeyProblem(ValueError):
     def __init__(self, key: str, message: str) -> None:
         super().__init__(message)
         self.key = key
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        strict=True, allow_inf_nan=False, validate_default=True, defer_build=True, extra="forbid"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        """Refuse unknown keys. An empty section, or an empty key, takes its defaults."""
+        if not isinstance(data := {} if data is None else data, dict):
+            return data
+        for name in data:
+            if name not in cls.model_fields:
+                raise KeyProblem(name, f"unknown key; {suggestion(name, cls.model_fields)}")
+        return {name: value for name, value in data.items() if value is not None}
+
+
+def key(default: Any, description: str, **limits: Any) -> Any:
+    """A key's default, or ... if it is required, and the words that the reference gives it."""
+    return Field(default, description=description, **limits)
 
 
 def _numbers(value: Any) -> Any:
@@ -46,7 +81,7 @@ def shaped(*shapes: tuple[int, ...]) -> Any:
             raise ValueError(f"expected {expected}, not shape {array.shape}")
         return array.tolist()
 
-    return PlainValidator(check)
+    return PlainValidator(check, json_schema_input_type=Numbers if () in shapes else list[Any])
 
 
 def _array_or_file(value: Any) -> Any:
@@ -55,6 +90,22 @@ def _array_or_file(value: Any) -> Any:
     if not value.lower().endswith(".npy"):
         raise ValueError(f"expected numbers or a .npy file, not '{Path(value).name}'")
     return _existing(value)
+
+
+def _start(value: Any) -> Any:
+    return value if isinstance(value, str) and value == SEARCH else _array_or_file(value)
+
+
+def _distortion(value: Any) -> Any:
+    if len(numbers := _numbers(value).ravel()) > 8 and numbers[8:].any():
+        raise ValueError("expected up to 8 numbers; thin prism and tilt terms are not supported")
+    return numbers[:8].tolist()
+
+
+def _folder(path: str) -> str:
+    if not Path(path).is_dir():
+        raise ValueError(f"{path}: no such folder")
+    return path
 
 
 def _bounds(value: Any) -> Any:
@@ -108,16 +159,20 @@ def _device(name: str) -> str:
 
 Vector = Annotated[Any, shaped((3,))]
 Matrix = Annotated[Any, shaped((3, 3))]
-Values = Annotated[Any, PlainValidator(_array_or_file)]
+Values = Annotated[Any, PlainValidator(_array_or_file, json_schema_input_type=Numbers | str)]
+Start = Annotated[Any, PlainValidator(_start, json_schema_input_type=Numbers | str)]
+Distortion = Annotated[Any, PlainValidator(_distortion, json_schema_input_type=Numbers)]
 File = Annotated[str, AfterValidator(_existing)]
-Count = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
-Side = Annotated[Count, Field(ge=1, le=16384)]
+Files = Annotated[str, AfterValidator(lambda path: path if "*" in path else _existing(path))]
+Folder = Annotated[str, AfterValidator(_folder)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Side = Annotated[int, Field(ge=1, le=16384), BeforeValidator(_whole)]
 FieldOfView = Annotated[float, Field(gt=0, lt=180)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
-Bounds = Annotated[Any, PlainValidator(_bounds)]
-KeypointRows = Annotated[Any, PlainValidator(_keypoints)]
-Code = Annotated[Any, PlainValidator(_code)]
+Bounds = Annotated[Any, PlainValidator(_bounds, json_schema_input_type=list[Any])]
+KeypointRows = Annotated[Any, PlainValidator(_keypoints, json_schema_input_type=list[list[float]])]
+Code = Annotated[Any, PlainValidator(_code, json_schema_input_type=str)]
 Device = Annotated[str, AfterValidator(_device)]
-AtLeastOne = Annotated[Count, Field(ge=1)]
+AtLeastOne = Annotated[int, Field(ge=1), BeforeValidator(_whole)]

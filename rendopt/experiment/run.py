@@ -1,39 +1,34 @@
-"""Runs an experiment: a fit, or a look at its start."""
+"""Runs an experiment: a fit, the rest of one that was cut off, or a look at its start."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
 
-from ..displayable import Displayable
-from ..fitting.records import Observer, Outcome
+from ..aligning.aligner import TERMS
+from ..errors import FitError, InputError, warn
+from ..fitting.records import Observer
+from ..fitting.regions import region
+from ..renderers.viewport import Box
 from ..reporting.monitor import monitor
-from ..reporting.preview import write_coverage, write_preview
+from ..reporting.preview import write_preview
 from ..reporting.reporter import Reporter
+from ..reporting.tensorboard import TensorBoard, require_tensorboard
 from ..reporting.window import Window
 from ..scene import Scene
-from .config import Experiment, Source
-from .folder import claim, write_config, write_result
-from .job import prepare
-from .staging import descend
+from . import outputs
+from .checkpoints import Checkpoints, check_inputs, digests, read_checkpoint
+from .config import Experiment, Source, load_experiment
+from .course import BROKEN, Course
+from .folder import claim, locked, write_json
+from .footage import Footage
+from .job import Job, check_start, prepare
+from .result import Result, load_result
 
-
-@dataclass(frozen=True, kw_only=True)
-class Result(Outcome, Displayable):
-    scene: Scene
-    """At the best values found."""
-    parameters: dict[str, Tensor]
-    """Those values by dotted name, as in parameters.npz."""
-    out: Path | None
-    """The run folder."""
-
-    def __repr__(self) -> str:
-        loss = f"{self.first_loss:.3g} -> {self.final_loss:.3g}"
-        return f"Result({self.status}, steps={self.steps}, loss={loss}, out={self.out})"
+MOST_PREVIEWS = 100
 
 
 def fit(
@@ -63,35 +58,130 @@ def fit(
         example = f"{next(iter(job.scene.objects))}.translation"
         message = f"nothing to fit; name a parameter, as in `parameters: {{{example}: {{}}}}`"
         raise job.experiment.document.error(("parameters",), message)
-    folder = None if out is False else claim(out, job.experiment.name)
-    window = Window(job.scene, job.goals[0].targets)
-    with ExitStack() as stack:
-        observers = list(observers)
-        if folder is not None:
-            write_config(folder, job)
-            terms = list({name: None for goal in job.goals for name in goal.weights})
-            observers.append(reporter := stack.enter_context(Reporter(folder, window, terms)))
-        if progress:
-            observers.append(live := monitor(window.picture, job.experiment.name))
-            stack.enter_context(live)
-        outcome = descend(job, observers)
-        if folder is not None:
-            reporter.finish(outcome)
-            write_coverage(folder, job.scene)
-            write_result(folder, job.scene, outcome)
-    values = {name: job.scene[name].detach().clone() for name in job.parameters}
+    check_start(job)
+    if out is False:
+        result = _run(Course(job), None, progress, observers)
+    else:
+        with job.experiment.at("tensorboard"):
+            if job.experiment.config.tensorboard:
+                require_tensorboard()
+        config, inputs = outputs.resolved_config(job), digests(_lasting_inputs(job))
+        with _writing(folder := claim(out, job.experiment.name)):
+            write_json(folder / "inputs.json", inputs)
+            outputs.write_config(folder, *config)
+            result = _run(Course(job), folder, progress, observers)
     if isinstance(source, Scene):
         _hand_back(job.scene, source)
-    return Result(**vars(outcome), scene=job.scene, parameters=values, out=folder)
+    return result
+
+
+def resume(folder: str | Path, progress: bool = True, observers: Sequence[Observer] = ()) -> Result:
+    """Go on with a run that was cut off, from its last checkpoint. A whole run is only opened.
+
+    On the CPU it ends exactly where an unbroken run does.
+
+    Raises:
+        InputError: An input file has changed, or the run is still going.
+    """
+    folder = Path(folder).expanduser()
+    if not (path := folder / "config.yaml").is_file() or not (folder / "inputs.json").exists():
+        raise InputError(f"{folder} is not the folder of a fit")
+    if not path.stat().st_size:
+        raise InputError(f"the run in {folder} ended before it began; start it again")
+    with _writing(folder):
+        if (folder / "result.json").exists() and (done := load_result(folder)).status not in BROKEN:
+            return done
+        job = prepare(load_experiment(path))
+        check_inputs(folder, _lasting_inputs(job))
+        saved, threads = read_checkpoint(folder, job.scene.device), torch.get_num_threads()
+        (folder / "result.json").unlink(missing_ok=True)
+        try:
+            torch.set_num_threads(saved["threads"] if saved else threads)  # They decide rounding.
+            return _run(Course(job, saved), folder, progress, observers, resumed=True)
+        finally:
+            torch.set_num_threads(threads)
 
 
 def preview(experiment: Experiment, out: Path | None) -> Path:
     """Write the start of a fit beside and over its target, and return the folder."""
     job = prepare(experiment)
-    folder = claim(out, experiment.name)
-    write_config(folder, job)
-    write_preview(folder, job.scene, job.goals[0].targets)
+    for trouble in job.troubles():
+        warn(trouble.message)
+    config, folder = outputs.resolved_config(job), claim(out, experiment.name)
+    outputs.write_config(folder, *config)
+    for footage in [*job.frames[:MOST_PREVIEWS], *filter(None, [job.held_out])]:
+        scene = job.scene.seen_by(footage.cameras)
+        for view, shot in enumerate(footage.shots):
+            write_preview(folder, scene, view, shot.number, footage.crop, not job.goals)
+        footage.forget()
     return folder
+
+
+def _run(
+    course: Course,
+    folder: Path | None,
+    progress: bool,
+    observers: Sequence[Observer],
+    resumed: bool = False,
+) -> Result:
+    job, course.observers = course.job, (watching := list(observers))
+    window = Window(job.frames[0].cameras, photos=not job.goals)
+    with ExitStack() as stack:
+        if folder is not None or progress:
+            course.entered = lambda footage: _aim(window, job, footage)
+            course.entered(job.frames[0])
+        if folder is not None:
+            terms = [*TERMS * bool(job.aligned), *(name for goal in job.goals for name in goal.weights)]
+            at = course.reported if resumed else None
+            reporter = Reporter(folder, window, list(dict.fromkeys(terms)), lambda: {name: job.scene[name] for name in job.parameters}, at)
+            watching.append(stack.enter_context(reporter))
+            course.paused = Checkpoints(folder, reporter.later).offer
+            course.left = lambda footage: outputs.write_frame(folder, job, footage)
+            if job.experiment.config.tensorboard:
+                watching.append(stack.enter_context(TensorBoard(folder, at)))
+        if progress:
+            watching.append(live := monitor(window.picture, job.experiment.name))
+            stack.enter_context(live)
+        outcome = course.run()
+        if folder is not None:
+            reporter.finish(outcome)
+    record = outputs.result_record(job, outcome, course.place.records)
+    if folder is not None:
+        outputs.write_result(folder, job, record, course.place.records)
+    values = outputs.values_of(job)
+    return Result(**vars(outcome), parameters=values, record=record, out=folder, scene=job.scene)
+
+
+def _aim(window: Window, job: Job, footage: Footage) -> None:
+    """At whole views or, where only poses are fitted, at the region round the objects."""
+
+    def box(view: int) -> Box:
+        if job.goals:
+            return 0, 0, job.scene.width, job.scene.height
+        placed = [name for name in job.aligned if name not in job.searched]
+        return region(job.scene, view, placed, footage.picture(view), 0.25)
+
+    window.aim(job.scene, box, footage.crop)
+
+
+def _lasting_inputs(job: Job) -> set[Path]:
+    """The files that config.yaml names, and those that they name. It holds its arrays itself."""
+    config = job.experiment.config
+    arrays = [*config.values.values(), *(own.code for own in config.models.values())]
+    arrays += [own.init for own in config.parameters.values()]
+    return job.inputs - {Path(value) for value in arrays if isinstance(value, str)}
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    with locked(folder):
+        try:
+            yield
+        except OSError as error:
+            raise FitError(
+                f"cannot write to {folder}: {error.strerror or error}. The last checkpoint is "
+                f"whole; once there is room, go on with: rendopt resume {shlex.quote(str(folder))}"
+            ) from error
 
 
 @torch.no_grad()

@@ -1,70 +1,55 @@
-"""The typed schema of scene and experiment files. docs/config.md describes every key."""
+"""The typed schema of scene and experiment files, from which docs/config.md takes its tables."""
 
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    Tag,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from .. import names
 from ..errors import suggestion
 from .fields import (
+    SEARCH,
     AtLeastOne,
     Bounds,
     Code,
     Count,
     Device,
-    FieldOfView,
     File,
-    KeypointRows,
     KeyProblem,
-    Matrix,
     Positive,
+    Section,
     Share,
     Side,
+    Start,
     Values,
     Vector,
     Weight,
+    key,
     positive,
     shaped,
 )
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        strict=True, allow_inf_nan=False, validate_default=True, defer_build=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        """Refuse unknown keys. An empty section, or an empty key, takes its defaults."""
-        if not isinstance(data := {} if data is None else data, dict):
-            return data
-        for key in data:
-            if key not in cls.model_fields:
-                raise KeyProblem(key, f"unknown key; {suggestion(key, cls.model_fields)}")
-        return {key: value for key, value in data.items() if value is not None}
+from .view_schema import BackgroundConfig, OrbitConfig, Views
 
 
 class ObjectConfig(Section):
-    mesh: File | None = None
-    shape: Literal["sphere", "box", "plane"] | None = None
-    texture: File | None = None
-    color: Vector | None = None
-    roughness: Share | None = None
-    metalness: Share | None = None
-    translation: Vector = [0, 0, 0]
-    rotation: Annotated[Any, shaped((3,), (3, 3))] = [0, 0, 0]
-    scale: Annotated[Any, shaped((), (3,)), AfterValidator(positive)] = 1
+    mesh: File | None = key(None, "An OBJ, PLY, STL, GLB or glTF file")
+    shape: Literal["sphere", "box", "plane", "hull"] | None = key(
+        None,
+        "In place of `mesh`: a `sphere`, a `box` or a `plane` that faces +y, each from -1 to 1; or "
+        "the `hull` of the views' masks",
+    )
+    texture: File | None = key(None, "An image that replaces the file's materials and colours")
+    color: Vector | None = key(None, "A linear `[r, g, b]` from 0 to 1 that replaces them")
+    roughness: Share | None = key(None, "From 0 to 1. By default, the file's")
+    metalness: Share | None = key(None, "From 0 to 1. By default, the file's")
+    translation: Vector = key([0, 0, 0], "In scene units")
+    rotation: Annotated[Any, shaped((3,), (3, 3))] = key(
+        [0, 0, 0], "Degrees about x, then y, then z; or a 3x3 matrix"
+    )
+    scale: Annotated[Any, shaped((), (3,)), AfterValidator(positive)] = key(
+        1, "One number, or one for each axis"
+    )
+    bop_id: Count | None = key(None, "Its `obj_id` in BOP's files. A mesh named `obj_N` has N")
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
@@ -77,89 +62,47 @@ class ObjectConfig(Section):
         return self
 
 
-class MatrixCamera(Section):
-    K: Matrix
-    R: Matrix = [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
-    t: Vector = [0, 0, 0]
-    orthographic: bool = False
-    width: Side | None = None
-    height: Side | None = None
-
-
-class LookAtCamera(Section):
-    position: Vector
-    look_at: Vector = [0, 0, 0]
-    up: Vector = [0, 1, 0]
-    fov: FieldOfView = 45
-    extent: Positive | None = None
-    width: Side | None = None
-    height: Side | None = None
-
-
-def _camera_kind(value: Any) -> str:
-    keys = value if isinstance(value, dict) else vars(value) if isinstance(value, Section) else ()
-    return "<matrix>" if any(key in keys for key in ("K", "R", "t")) else "<look-at>"
-
-
-class ViewConfig(Section):
-    camera: Annotated[
-        Annotated[MatrixCamera, Tag("<matrix>")] | Annotated[LookAtCamera, Tag("<look-at>")],
-        Discriminator(_camera_kind),
-    ]
-    image: File | None = None
-    mask: File | None = None
-    depth: File | None = None
-    depth_scale: Positive = 1.0
-    normal: File | None = None
-    keypoints: dict[str, KeypointRows] | None = None
-
-
-class OrbitConfig(Section):
-    orbit: AtLeastOne = 1
-    width: Side = 512
-    height: Side = 512
-    fov: FieldOfView = 45
-    orthographic: bool = False
-    elevation: Annotated[
-        list[Annotated[float, Field(gt=-90, lt=90)]],
-        BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-        Field(min_length=1),
-    ] = [20, -20]
-
-
 class LightConfig(Section):
-    type: Literal["ambient", "directional", "point", "spot", "harmonic", "area", "environment"]
-    intensity: Annotated[Any, shaped((), (3,))] | None = None
-    position: Vector | None = None
-    direction: Vector | None = None
-    exponent: Weight | None = None
-    falloff: bool | None = None
-    coefficients: Annotated[Any, shaped((9, 3))] | None = None
-    size: Positive | None = None
-    image: File | None = None
+    type: Literal["ambient", "directional", "point", "spot", "harmonic", "area", "environment"] = key(
+        ..., "Decides which of the other keys it takes"
+    )
+    intensity: Annotated[Any, shaped((), (3,))] | None = key(None, "One number or three; 1 if omitted")
+    position: Vector | None = key(None, "In the world")
+    direction: Vector | None = key(None, "The way that the light travels")
+    exponent: Weight | None = key(None, "How narrow a spot's beam is; 1 if omitted")
+    falloff: bool | None = key(None, "False if a spot does not weaken with distance")
+    coefficients: Annotated[Any, shaped((9, 3))] | None = key(None, "Nine harmonics of three colours")
+    size: Positive | None = key(None, "The side of an area light's square")
+    image: File | None = key(None, "An environment's latitude-longitude map")
 
     @model_validator(mode="after")
     def _keys_of_its_type(self) -> Self:
         extras = {"spot": ("exponent", "falloff"), "area": ("size",), "environment": ("image",)}
         keys = ("type", *names.LIGHT_KINDS[self.type], *extras.get(self.type, ()))
-        for key in type(self).model_fields:
-            given = getattr(self, key) is not None
-            if given and key not in keys:
-                raise KeyProblem(key, f"type {self.type} takes only {', '.join(keys[1:])}")
-            if not given and key in keys and key not in ("intensity", "exponent", "falloff"):
-                raise KeyProblem(key, f"type {self.type} needs this key")
+        for name in type(self).model_fields:
+            given = getattr(self, name) is not None
+            if given and name not in keys:
+                raise KeyProblem(name, f"type {self.type} takes only {', '.join(keys[1:])}")
+            if not given and name in keys and name not in ("intensity", "exponent", "falloff"):
+                raise KeyProblem(name, f"type {self.type} needs this key")
         if self.direction is not None and not any(self.direction):
             raise KeyProblem("direction", "cannot be zero")
         return self
 
 
 class RenderConfig(Section):
-    renderer: Literal["raster", "redner"] = "raster"
-    shading: Literal["albedo", "normals", "lit", "pathtraced"] = "albedo"
-    samples: AtLeastOne = 4
-    mip_bias: float = 0.0
-    bounces: AtLeastOne = 1
-    device: Device = "auto"
+    renderer: Literal["raster", "redner"] = key("raster", "rendopt's rasteriser, or real `redner`")
+    shading: Literal["albedo", "normals", "lit", "pathtraced"] = key(
+        "albedo",
+        "`albedo`; `normals`, the world normal as (n + 1) / 2; `lit`; or `pathtraced`, on redner",
+    )
+    samples: AtLeastOne = key(4, "For each pixel: 1, 4 or 16, or any number on redner")
+    mip_bias: float = key(0.0, "Added to the rasteriser's mip level; -1 is twice as sharp")
+    bounces: AtLeastOne = key(1, "For `pathtraced`; 1 is direct light with shadows")
+    device: Device = key(
+        "auto",
+        "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one, with the `cuda` extra",
+    )
 
     @model_validator(mode="after")
     def _within_the_renderer(self) -> Self:
@@ -185,21 +128,51 @@ def _file_safe(objects: dict[str, Any]) -> dict[str, Any]:
 Objects = Annotated[dict[str, ObjectConfig], Field(min_length=1), AfterValidator(_file_safe)]
 
 
+def _enough_vertices(count: int) -> int:
+    if count < 20:
+        raise ValueError("must be at least 20")
+    return count
+
+
 class TargetConfig(Section):
-    objects: Objects
+    objects: Objects = key(..., "Changes to the scene's `objects`")
 
 
 class ParameterConfig(Section):
-    init: Values | None = None
-    lr: Positive | None = None
-    bounds: Bounds | None = None
-    smoothing: Weight | None = None
-    remesh: Literal[False] | None = None
+    init: Start | None = key(
+        None,
+        "The start: numbers, or a `.npy` file. A scalar fills the shape. For an object's pose, "
+        "`search` tries all rotations. By default, the value as written",
+    )
+    lr: Positive | None = key(
+        None, "The largest step. That of a light's intensity or coefficients can grow a hundredfold"
+    )
+    bounds: Bounds | None = key(
+        None,
+        "`[low, high]`; each is a number, an array or `null`. By default colours and finishes stay "
+        "within 0 to 1, and scale, focal length and intensity above 0. Rotations take none",
+    )
+    smoothing: Weight | None = key(
+        None,
+        "For `vertex_translation`: how far a step spreads, as a share of the mesh's diagonal; 0.05 "
+        "if omitted. Less gives finer detail and risks flipped faces. For `texture`: how much a "
+        "weakly seen texel follows its neighbours; 0.5 if omitted. 0 is plain Adam",
+    )
+    remesh: bool | None = key(
+        None, "For `vertex_translation`: split, collapse and flip edges as the shape changes"
+    )
+    max_vertices: Annotated[AtLeastOne, AfterValidator(_enough_vertices)] | None = key(
+        None, "With `remesh`: the most vertices. By default, as many as the views can place"
+    )
+
+    @property
+    def searches(self) -> bool:
+        return isinstance(self.init, str) and self.init == SEARCH
 
 
 class CustomLoss(Section):
-    function: Code
-    weight: Weight = 1.0
+    function: Code = key(..., "`module:name` or `file.py:name`, of `(rendering, scene)`")
+    weight: Weight = key(1.0, "What its value is multiplied by")
 
 
 def _loss_kind(value: Any) -> str:
@@ -236,65 +209,114 @@ Losses = Annotated[
             Discriminator(_loss_kind),
         ],
     ],
-    BeforeValidator(_known_losses),
+    BeforeValidator(_known_losses, json_schema_input_type=dict[str, float | str | CustomLoss]),
 ]
 
 
 class ModelConfig(Section):
-    load: Code
-    code: Values
-    drives: str
+    load: Code = key(
+        ...,
+        "A `torch.export` file, or `module:function` or `file.py:function` that returns a module. "
+        "In Python, also a module itself. rendopt uses a frozen copy",
+    )
+    code: Values = key(..., "Its input as written, which is `NAME.code`: numbers, or a `.npy` file")
+    drives: str = key(
+        ...,
+        "The parameter that its output sets. A batch of one is dropped, a texture may have its "
+        "channels first, and vertices may be flat",
+    )
 
 
 class StageConfig(Section):
-    parameters: Annotated[list[str], Field(min_length=1)] | None = None
-    resolution: Positive | None = None
-    losses: Losses | None = None
-    steps: Count | None = None
-    batch: AtLeastOne | None = None
+    parameters: Annotated[list[str], Field(min_length=1)] | None = key(
+        None, "Names from the top-level `parameters`. By default, all"
+    )
+    resolution: Positive | None = key(
+        None,
+        "A share of the full size, or above 1 the longer side in pixels. By default, coarse to fine",
+    )
+    losses: Losses | None = key(None, "In place of the top level's")
+    steps: Count | None = key(None, "By default, an even share of what the other stages leave")
+    batch: AtLeastOne | None = key(None, "In place of the top level's")
+
+
+class BakeConfig(Section):
+    """A last stage, which unwraps each object whose vertices were fitted and fits its texture."""
+
+    size: Side = key(1024, "The texture's side")
+    steps: Count = key(60, "Taken out of the top-level `steps`, if those are given")
 
 
 class Config(Section):
-    objects: Objects
-    views: Annotated[
-        Annotated[list[ViewConfig], Field(min_length=1), Tag("<list>")]
-        | Annotated[OrbitConfig, Tag("<orbit>")],
-        Discriminator(lambda value: "<list>" if isinstance(value, list) else "<orbit>"),
-    ] = Field(default_factory=OrbitConfig)
-    render: RenderConfig = Field(default_factory=RenderConfig)
-    lights: Annotated[dict[str, LightConfig], AfterValidator(_file_safe)] = {}
-    models: Annotated[dict[str, ModelConfig], AfterValidator(_file_safe)] = {}
-    values: dict[str, Values] = {}
-    target: TargetConfig | None = None
-    parameters: dict[str, ParameterConfig] = {}
-    losses: Losses | None = None
-    stages: Annotated[list[StageConfig], Field(min_length=1)] | None = None
-    batch: AtLeastOne | None = None
-    steps: Count = 200
-    early_stop: bool = True
-    coarse_to_fine: bool = True
-    seed: Annotated[Count, Field(lt=2**63)] = 0
-    tensorboard: bool = False
-    sweep: dict[str, Any] | None = None
+    objects: Objects = key(..., "By name: up to 60 letters, digits, spaces, `_` and `-`")
+    views: Views = Field(
+        default_factory=OrbitConfig,
+        description="A list, an orbit or a data set. By default, one view that frames the scene",
+    )
+    background: BackgroundConfig | None = key(None, "Masks from a plain background")
+    held_out: list[Count] = key([], "Views, counted from 0, that are scored and not fitted")
+    render: RenderConfig = Field(default_factory=RenderConfig, description="How to render")
+    lights: Annotated[dict[str, LightConfig], AfterValidator(_file_safe)] = key({}, "By name")
+    models: Annotated[dict[str, ModelConfig], AfterValidator(_file_safe)] = key(
+        {}, "Networks that set a parameter from a code, by name"
+    )
+    values: dict[str, Values] = key(
+        {}, "Parameters that are set and not fitted, by dotted name: numbers, or a `.npy` file"
+    )
+    target: TargetConfig | None = key(
+        None, "What the views without files show. By default, the scene as written, without `values`"
+    )
+    parameters: dict[str, ParameterConfig] = key({}, "What is fitted, by dotted name")
+    align: bool | None = key(
+        None,
+        "Whether objects' poses are first aligned to the pictures. By default they are, unless "
+        "`losses`, `stages` or a pose's `lr` is given",
+    )
+    track: bool | None = key(
+        None,
+        "Whether each frame of a sequence starts from the last. By default it does, but for a "
+        "search in a BOP scene",
+    )
+    losses: Losses | None = key(None, "Weights by name. By default, from the targets that are there")
+    stages: Annotated[list[StageConfig], Field(min_length=1)] | None = key(
+        None, "Fits that run in order, each from where the last ended"
+    )
+    bake: BakeConfig | None = key(None, "A texture for each fitted shape; `{}` takes the defaults")
+    batch: AtLeastOne | None = key(
+        None, "How many views each step renders, drawn at random. Such a fit takes all its steps"
+    )
+    steps: Count = key(200, "The most steps to take, over all stages, for each frame")
+    early_stop: bool = key(True, "Whether to end once the loss stops falling")
+    coarse_to_fine: bool = key(True, "Whether to start on smaller images, with wider smoothing")
+    seed: Annotated[Count, Field(lt=2**63)] = key(0, "For redner's noise and torch's generator")
+    tensorboard: bool = key(False, "Whether to log the losses for TensorBoard too")
+    sweep: dict[str, Any] | None = key(None, "The trials of `rendopt sweep`, which `fit` ignores")
 
     @property
     def planned_stages(self) -> list[StageConfig]:
         return self.stages or [StageConfig()]
 
-    @property
-    def stage_steps(self) -> list[int]:
-        """Stages without `steps` share what the others leave. All shrink alike to fit `steps`."""
-        given = [stage.steps for stage in self.planned_stages]
-        spare = max(self.steps - sum(filter(None, given)), 0) // max(given.count(None), 1)
+    def stage_steps(self, spent: int = 0) -> list[int]:
+        """For each stage and then for baking, after `spent` steps.
+
+        Stages without `steps` share what the others leave. All shrink alike to fit.
+        """
+        given, most = self._given_steps, self.steps - spent
+        if None in given and self.bake is not None:
+            given[-1] = min(self.bake.steps, most // 3)
+        spare = max(most - sum(filter(None, given)), 0) // max(given.count(None), 1)
         steps = [spare if own is None else own for own in given]
-        return (
-            steps if sum(steps) <= self.steps else [own * self.steps // sum(steps) for own in steps]
-        )
+        return steps if sum(steps) <= most else [own * most // sum(steps) for own in steps]
+
+    @property
+    def _given_steps(self) -> list[int | None]:
+        baking = [] if self.bake is None else [self.bake.steps]
+        return [*(stage.steps for stage in self.planned_stages), *baking]
 
     @model_validator(mode="after")
     def _room_for_stages(self) -> Self:
         """Unless `steps` is given, it holds all the stages, with 200 for those that give none."""
-        given = [stage.steps for stage in self.planned_stages]
         if "steps" not in self.model_fields_set:
+            given = self._given_steps
             self.steps = sum(filter(None, given)) + self.steps * (None in given)
         return self

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..errors import InputError, reading
+from ..inputs import note
 
 
 def function(reference: Any) -> Any:
@@ -16,6 +17,8 @@ def function(reference: Any) -> Any:
     if callable(reference):
         return reference
     place, _, name = reference.rpartition(":")
+    if place.endswith(".py"):
+        note(Path(place))
     try:
         found = (
             runpy.run_path(place) if place.endswith(".py") else vars(importlib.import_module(place))

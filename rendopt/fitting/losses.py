@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, l1_loss, mse_loss
 
-from ..renderers import Rendering, Viewport
+from ..renderers import Rendering
 from ..scene import Scene
 from .targets import Targets
 
@@ -61,10 +61,11 @@ def image_loss(name: str, kind: str, rendering: Rendering, targets: Targets, siz
 
 def keypoint_loss(scene: Scene, targets: Targets) -> Tensor:
     """The mean squared distance of vertices from their pixels, over the image's longer side."""
-    projections, errors = Viewport.of(scene).projections, []
-    for name, (views, vertices, pixels) in targets.keypoints.items():
-        matrices = projections.index_select(0, views)
-        points = scene.vertices(name).index_select(0, vertices).double()
-        seen = (matrices[..., :3] @ points[..., None])[..., 0] + matrices[..., 3]
-        errors.append(seen[:, :2] / seen[:, 2:] - pixels)
+    intrinsics, poses, errors = scene.intrinsics(), scene["cameras.pose"], []
+    for name, seen in targets.keypoints.items():
+        world = scene.vertices(name)
+        for view, vertices, pixels in seen:
+            points = world.index_select(0, vertices).double()
+            points = points @ poses[view, :3, :3].T + poses[view, :3, 3]
+            errors.append(scene.cameras[view].project(points, intrinsics[view]) - pixels)
     return (torch.cat(errors) / max(scene.width, scene.height)).square().sum(1).mean().float()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import torch
@@ -58,6 +58,8 @@ class Stage:
     until: float
     noisy: bool = False
     """Whether its losses are random, so that the latest iterate counts as the best."""
+    memory: list[Any] = field(default_factory=list)
+    """What the objective carries from call to call, which a checkpoint then holds too."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Schedule:
 
     def __init__(self, steps: int, early_stop: bool) -> None:
         self.progress = 0.0
-        self._steps, self._left, self._early_stop = steps, steps, early_stop
+        self.steps, self.left, self._early_stop = steps, steps, early_stop
         self.restart()
 
     def restart(self) -> None:
@@ -36,8 +36,8 @@ class Schedule:
 
     def advance(self, loss: float | None) -> None:
         """Count a step. A loss of None is too noisy to judge by."""
-        self.progress += (1 - self.progress) / self._left
-        self._left -= 1
+        self.progress += (1 - self.progress) / self.left
+        self.left -= 1
         if loss is None:
             self._waited = 0
         elif self._mark == math.inf or loss < self._mark - LEAST_GAIN * abs(self._mark):
@@ -46,26 +46,17 @@ class Schedule:
             self._waited += 1
         if self._early_stop and self._waited >= PATIENCE:
             self.progress, self._waited = self.progress + SKIP, 0
-        self.progress = min(self.progress, 1.0) if self._left else 1.0
+        self.progress = min(self.progress, 1.0) if self.left else 1.0
 
     def factor(self, last: float) -> float:
         """The share of its full size that a step has now, on its way to a share of `last`."""
         decayed = max(0.0, (self.progress - HOLD) / (1 - HOLD))
         warmed = min(1.0, (self.progress + 0.2 * WARM) / WARM)
-        return warmed * float(max(last, FASTEST_DECAY**self._steps) ** decayed)
+        return warmed * float(max(last, FASTEST_DECAY**self.steps) ** decayed)
 
 
-class Stride:
-    """Lengthens a leaf's steps while it travels one way, so that a far start still arrives."""
-
-    def __init__(self, longest: float) -> None:
-        self._longest, self._gain = longest, 1.0
-
-    def factor(self, scheduled: float, gradient: Tensor | None, momentum: Tensor | None) -> float:
-        """The share of its full size for the next step, given Adam's mean of earlier gradients."""
-        if gradient is None or momentum is None or not self._longest:
-            return scheduled
-        agreement = (gradient * momentum).sum() / (gradient.norm() * momentum.norm())
-        self._gain = self._gain * GROWTH if agreement > 0.9 else max(1.0, self._gain / GROWTH**4)
-        self._gain = min(self._gain, max(1.0, self._longest / scheduled))
-        return scheduled * self._gain
+def stride(gain: float, most: float, gradient: Tensor, momentum: Tensor) -> float:
+    """Lengthen a leaf's steps while it travels one way, so that a far start still arrives."""
+    new, old = gradient.flatten(), momentum.flatten()
+    agrees = (new * old).sum() > 0.9 * new.norm() * old.norm()
+    return max(1.0, min(gain * GROWTH if agrees else gain / GROWTH**4, most))

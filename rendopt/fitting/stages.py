@@ -1,13 +1,13 @@
 """A scene's objective, and the coarser or cheaper ones that lead up to it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from ..names import CAMERA_KINDS, LOSS_TARGETS, SHAPING
-from ..renderers import Rendering, render
+from ..renderers import Rendering, Viewport, render_through
 from ..scene import Scene
 from ..scene.smooth_steps import smoothing_of
 from . import priors
@@ -77,10 +77,8 @@ def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objectiv
                 smoothing.stage = stage
             terms = {name: term() for name, term in unrendered.items()}
             if len(terms) < len(goal.weights):
-                rendering, own = (
-                    render(scene, views=views, width=size[0], height=size[1]),
-                    targets.of(views),
-                )
+                viewport = Viewport.of(scene, views, *size, (scene.width, scene.height))
+                rendering, own = render_through(scene, viewport), targets.of(views)
                 for name in (name for name in goal.weights if name not in unrendered):
                     if name in goal.functions:
                         terms[name] = goal.functions[name](rendering, scene)
@@ -92,14 +90,15 @@ def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objectiv
 
         return loss
 
-    def shuffled() -> Iterator[list[int] | None]:
-        while True:
-            yield from batches(scene, goal.batch, shuffle=True)
+    def next_batch() -> list[int] | None:
+        waiting[:] = waiting or batches(scene, goal.batch, shuffle=True)
+        return waiting.pop(0)
 
     def stage_of(loss: Callable[[list[int] | None], dict[str, Tensor]], until: float) -> Stage:
-        return Stage(lambda: loss(next(chosen)), until, noisy=len(all_views) > 1)
+        return Stage(lambda: loss(next_batch()), until, len(all_views) > 1, waiting)
 
-    chosen, stages, side = shuffled(), [], min(width, height)
+    waiting: list[list[int] | None] = []
+    stages, side = [], min(width, height)
     extra = 2 ** ((side - 1) // (COARSE_STAGES[0][1] * LARGEST_FIRST_SIDE)).bit_length()
     # Only motion gains from small images, and a user's own loss may expect images of one size.
     shrinks = not goal.functions and any(

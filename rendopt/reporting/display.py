@@ -13,9 +13,10 @@ from torch import Tensor
 from .. import names
 from ..fitting.records import Outcome
 from ..formats.images import to_bytes
-from ..renderers import Rendering, render
+from ..renderers import Rendering, Viewport, render_through
 from ..scene import Scene
 from .pictures import shown
+from .window import fitted
 
 MOST_VIEWS = 4
 THUMBNAIL = 256
@@ -26,13 +27,13 @@ def as_html(thing: Any) -> str:
     """For a `Scene`, a `Rendering` or a `Result`."""
     if isinstance(thing, Rendering):
         return picture(thing)
-    scene: Scene = thing.scene if isinstance(thing, Outcome) else thing  # type: ignore[attr-defined]
+    scene: Scene | None = thing.scene if isinstance(thing, Outcome) else thing  # type: ignore[attr-defined]
+    if scene is None:
+        with Image.open(thing.out / "progress" / "final.png") as final:
+            return f"<div><code>{escape(repr(thing))}</code><br>{picture(final)}</div>"
     views = list(range(min(len(scene.cameras), MOST_VIEWS)))
-    small = render(
-        scene,
-        views=views,
-        width=max(1, round(scene.width * THUMBNAIL / max(scene.width, scene.height))),
-    )
+    size = fitted((scene.width, scene.height), THUMBNAIL)
+    small = render_through(scene, Viewport.of(scene, views, *size, (scene.width, scene.height)))
     listed = (
         list(scene.leaves) if isinstance(thing, Outcome) else names.parameter_names(scene.owners)
     )

@@ -1,6 +1,6 @@
 """Lays renders and targets out as labelled sheets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from torch.nn.functional import interpolate, max_pool2d
 
-from ..fitting.targets import Targets
+from ..fitting.targets import Picture
 from ..formats.images import to_bytes, to_srgb
 from ..renderers import Rendering
 
@@ -30,29 +30,42 @@ class Comparison:
     target: Tensor
     render: Tensor
     """Each shows colour if its target has any, else normals, depth or the mask."""
+    error: Tensor | None = None
+    """(views, H, W), for photos whose colours the render does not try to match."""
 
     @classmethod
-    def of(cls, rendering: Rendering, targets: Targets, views: list[int]) -> Self:
-        """`rendering` holds just `views`, and `targets` all views, at the same size."""
-        pairs = [_pair(rendering, row, targets, view) for row, view in enumerate(views)]
+    def of(cls, rendering: Rendering, pictures: Sequence[Picture]) -> Self:
+        pairs = [_pair(rendering, row, picture.images) for row, picture in enumerate(pictures)]
         return cls(*(torch.stack(images).cpu() for images in zip(*pairs, strict=True)))
 
-    def resized(self, width: int, height: int) -> Self:
-        def scaled(images: Tensor) -> Tensor:
-            planes = images.permute(0, 3, 1, 2)
-            return interpolate(planes, (height, width), mode="bilinear", antialias=True).permute(
-                0, 2, 3, 1
-            )
-
-        return type(self)(scaled(self.target), scaled(self.render))
+    @classmethod
+    def over_photos(cls, rendering: Rendering, pictures: Sequence[Picture], size: float) -> Self:
+        """The whole photos, and the error in depth, as a share of `size`, or else in the masks."""
+        targets, errors = [], []
+        for row, picture in enumerate(pictures):
+            mask, masks = rendering.mask[row], [picture.mask, *picture.masks.values()]
+            if picture.color is None or picture.clear:
+                targets.append(_pair(rendering, row, picture.images)[0])
+            else:
+                targets.append(_rgba(picture.color, torch.ones_like(mask)))
+            error = torch.zeros_like(mask)
+            if given := [own for own in masks if own is not None]:
+                error = 0.5 * (mask - torch.stack(given).amax(0)).abs()
+            elif picture.depth is None:
+                error = mask * _off_color(rendering.color[row], targets[-1][..., :3], mask)
+            if picture.depth is not None:
+                off = (rendering.depth[row] - picture.depth).abs() * mask * (picture.depth > 0)
+                error = error.maximum((5 * off / size).square().clamp_max(0.5))
+            errors.append(error)
+        render = torch.cat([rendering.color, rendering.mask[..., None]], dim=-1)
+        return cls(torch.stack(targets).cpu(), render.cpu(), torch.stack(errors).cpu())
 
     def panels(self) -> dict[str, Tensor]:
-        error = (self.render - self.target).abs().amax(dim=-1)
-        return {
-            "target": shown(self.target),
-            "render": shown(self.render),
-            "difference": _heat(error),
-        }
+        if self.error is None:
+            error, render = (self.render - self.target).abs().amax(dim=-1), shown(self.render)
+        else:
+            error, render = self.error, self.overlay()
+        return {"target": shown(self.target), "render": render, "difference": _heat(error)}
 
     def overlay(self) -> Tensor:
         """The render, half transparent and outlined, over the target."""
@@ -60,6 +73,12 @@ class Comparison:
         inside = (self.render[..., 3] > 0.5).float()
         edge = (max_pool2d(inside, 3, stride=1, padding=1) - inside)[..., None]
         return torch.lerp(shown(mixed), to_srgb(torch.tensor(OUTLINE)), edge)
+
+
+def _off_color(color: Tensor, photo: Tensor, mask: Tensor) -> Tensor:
+    """The squared difference, once both have the same mean colour on the object."""
+    gain = (photo * mask[..., None]).sum((0, 1)) / color.sum((0, 1)).clamp_min(1e-6)
+    return (to_srgb(color * gain) - to_srgb(photo)).square().mean(-1)
 
 
 def sheet(panels: Mapping[str, Tensor], caption: str) -> Image.Image:
@@ -77,12 +96,7 @@ def sheet(panels: Mapping[str, Tensor], caption: str) -> Image.Image:
     return page
 
 
-def _pair(rendering: Rendering, row: int, targets: Targets, view: int) -> tuple[Tensor, Tensor]:
-    has = {
-        name: image[view]
-        for name, image in targets.images.items()
-        if name not in targets.known or targets.known[name][view]
-    }
+def _pair(rendering: Rendering, row: int, has: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
     mask = rendering.mask[row]
     if "color" not in has and "normal" in has:
         target, own = has["mask"], rendering.normal[row]
@@ -94,7 +108,8 @@ def _pair(rendering: Rendering, row: int, targets: Targets, view: int) -> tuple[
             return _rgba(has["color"], mask * 0 + 1), _rgba(rendering.color[row], mask * 0 + 1)
         return _rgba(has["color"], has["mask"]), _rgba(rendering.color[row], mask)
     if "depth" in has and (measured := has["depth"] > 0).any():
-        near, far = has["depth"][measured].aminmax()
+        depths = has["depth"][measured]
+        near, far = depths[:: len(depths) // 9999 + 1].quantile(depths.new_tensor([0.0, 0.9]))
 
         def grey(depth: Tensor, coverage: Tensor) -> Tensor:
             closeness = 0.8 - 0.7 * (depth - near) / (far - near).clamp_min(1e-3 * far)

@@ -1,26 +1,39 @@
-"""Pictures of where a fit starts, and of which texels its views see."""
+"""Pictures of where a fit starts and ends, and of which texels its views see."""
 
 from pathlib import Path
 
 import imageio.v3 as iio
 import torch
 
-from ..fitting.targets import Targets
 from ..formats.images import save_image, to_bytes
 from ..renderers import render
+from ..renderers.viewport import Box
 from ..scene import RenderSettings, Scene
-from .pictures import Comparison, sheet
+from .pictures import sheet, shown
+from .window import Crop, Pane, fitted
+
+
+LARGEST_PANEL, LARGEST_OVERLAY, SMALLEST_OVERLAY = 800, 1024, 512
 
 
 @torch.no_grad()
-def write_preview(folder: Path, scene: Scene, targets: Targets) -> None:
-    """For each view: a sheet of target, render, difference and overlay, and the bare render."""
-    for view in range(len(scene.cameras)):
-        rendering = render(scene, views=[view])
-        comparison = Comparison.of(rendering, targets, [view])
-        panels = comparison.panels() | {"overlay": comparison.overlay()}
-        sheet(panels, f"view {view}, at the start").save(folder / f"compare_{view:03}.png")
-        save_image(folder / f"render_{view:03}.png", rendering.color[0], rendering.mask[0])
+def write_preview(folder: Path, scene: Scene, view: int, number: int, crop: Crop, photos: bool) -> None:
+    """A sheet of one view's target, render, difference and overlay, and its bare render."""
+    whole = scene.cameras[view].width, scene.cameras[view].height
+    size = fitted(whole, min(max(whole), LARGEST_PANEL))
+    comparison = Pane.of(scene, [(view, (0, 0, *whole))], size, crop, photos).compare()
+    panels = comparison.panels() | {"render": shown(comparison.render), "overlay": comparison.overlay()}
+    sheet(panels, f"view {number}, at the start").save(folder / f"compare_{number:03}.png")
+    rendering = render(scene, views=[view])
+    save_image(folder / f"render_{number:03}.png", rendering.color[0], rendering.mask[0])
+
+
+def write_overlay(path: Path, scene: Scene, view: int, box: Box, crop: Crop) -> None:
+    """The scene, half transparent and outlined, over a part of a view's photo."""
+    size = fitted(box[2:], min(max(*box[2:], SMALLEST_OVERLAY), LARGEST_OVERLAY))
+    overlay = Pane.of(scene, [(view, box)], size, crop, photos=True).compare().overlay()
+    path.parent.mkdir(exist_ok=True)
+    iio.imwrite(path, to_bytes(overlay[0]), compress_level=1)
 
 
 @torch.enable_grad()

@@ -23,7 +23,9 @@ def from_vector(turn: Tensor) -> Tensor:
 
 def check(matrix: Tensor, name: str) -> None:
     """Refuse what is no rotation, even to the precision with which people write one down."""
-    if not roma.is_rotation_matrix(matrix.detach().double(), epsilon=1e-2):
+    matrix = matrix.detach().double()
+    error = (matrix @ matrix.mT - torch.eye(3).to(matrix)).flatten(-2).norm(dim=-1)
+    if not ((error < 1e-2) & (matrix.det() > 0)).all():
         raise InputError(f"{name} is not a rotation: it must be orthonormal, with determinant +1")
 
 

@@ -36,6 +36,10 @@ class Smoothing(ABC):
     before: tuple[Tensor, Tensor] | None = None
     """During a step: the leaf's value and true gradient."""
 
+    def amount_after(self, steps: Any) -> float:
+        counted = min(int(steps) // STEPS_A_WIDENING, len(WIDENINGS) - 1)
+        return self.amount * WIDENINGS[counted if self.stage is None else self.stage]
+
     def gradient(self, gradient: Tensor, amount: float) -> Tensor:
         return gradient
 
@@ -104,11 +108,6 @@ def _smoothed(optimizer: Any) -> Iterator[tuple[Tensor, Smoothing, dict[str, Any
                     yield leaf, smoothing, group
 
 
-def _amount(smoothing: Smoothing, steps_taken: Any) -> float:
-    counted = min(int(steps_taken) // STEPS_A_WIDENING, len(WIDENINGS) - 1)
-    return smoothing.amount * WIDENINGS[counted if smoothing.stage is None else smoothing.stage]
-
-
 def _before_step(optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     smoothed = list(_smoothed(optimizer))
     if not smoothed:
@@ -120,7 +119,7 @@ def _before_step(optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     for leaf, smoothing, _ in smoothed:
         if leaf.grad is not None:
             smoothing.before = leaf.detach().clone(), leaf.grad
-            amount = _amount(smoothing, optimizer.state[leaf].get("step", 0))
+            amount = smoothing.amount_after(optimizer.state[leaf].get("step", 0))
             leaf.grad = smoothing.gradient(leaf.grad, amount)
     return (optimizer, lambda: loss), {}
 
@@ -134,5 +133,5 @@ def _after_step(optimizer: Any, *_: Any) -> None:
         state = optimizer.state[leaf]
         squares = state.get("max_exp_avg_sq", state["exp_avg_sq"])  # The first is AMSGrad's.
         scale = (squares / (1 - group["betas"][1] ** float(state["step"]))).sqrt_()
-        amount = _amount(smoothing, state["step"] - 1)
+        amount = smoothing.amount_after(state["step"] - 1)
         leaf.copy_(start.add_(smoothing.step(leaf - start, scale, group["eps"], amount)))

@@ -36,6 +36,8 @@ def check(scene: "Scene", owner: str, kind: str, value: Tensor) -> None:
         raise InputError(f"{name} must have shape {expected}, not {actual}")
     if exact and value.ndim > 1:
         rotations.check(value[..., :3, :3], f"the 3x3 part of {name}")
+    if kind == "pose" and (value[..., 3, :] - value.new_tensor([0, 0, 0, 1])).abs().max() > 1e-5:
+        raise InputError(f"the last row of {name} must be 0, 0, 0, 1; is the matrix transposed?")
     if kind in ("scale", "focal") and not (value > 0).all():
         raise InputError(f"{name} must be above 0")
 

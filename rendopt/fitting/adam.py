@@ -1,0 +1,98 @@
+"""Adam with a schedule, bounds and smoothing: how the loop steps leaves unless told otherwise.
+
+The update is written out because `torch.optim` takes over a second to import its compiler.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import FitError
+from ..scene.smooth_steps import smoothing_of
+from .records import Parameter
+from .schedule import Schedule, stride
+
+# A short memory: gradients of renders are nearly exact, and shrink fast as the fit closes in.
+BETAS = (0.6, 0.9)
+NOISY_BETAS = (0.9, 0.99)
+# Adam's usual 1e-8 is larger than the gradients of a scene in small units, and would stall it.
+EPSILON = 1e-18
+
+
+@dataclass
+class Moments:
+    mean: Tensor
+    square: Tensor
+    count: int = 0
+    gain: float = 1.0
+    """How much longer the steps have grown; see `stride`."""
+
+    def add(self, gradient: Tensor, squared: Tensor, betas: tuple[float, float]) -> Tensor:
+        """Take in a gradient, and return the root of the mean square."""
+        self.count += 1
+        self.mean.lerp_(gradient, 1 - betas[0])
+        return (self.square.lerp_(squared, 1 - betas[1]) / (1 - betas[1] ** self.count)).sqrt_()
+
+
+class Adam:
+    def __init__(self, parameters: dict[str, Parameter], noisy: bool = False) -> None:
+        self.parameters, self.noisy = parameters, noisy
+        self.betas = NOISY_BETAS if noisy else BETAS
+        self.moments: dict[str, Moments] = {}
+        self._limits = {name: own.limits(name) for name, own in parameters.items()}
+
+    @torch.no_grad()
+    def step(self, schedule: Schedule) -> None:
+        for name, own in self.parameters.items():
+            if own.leaf.grad is not None:
+                own.leaf.add_(self._change(name, own.leaf.grad, schedule))
+        self.project()
+
+    def _change(self, name: str, gradient: Tensor, schedule: Schedule) -> Tensor:
+        own = self.parameters[name]
+        if name not in self.moments:
+            self.moments[name] = Moments(torch.zeros_like(gradient), torch.zeros_like(gradient))
+        moments, factor = self.moments[name], schedule.factor(own.decay)
+        if own.longest and moments.count and not self.noisy:
+            moments.gain = stride(moments.gain, own.longest / factor, gradient, moments.mean)
+        smoothing = smoothing_of(own.leaf)
+        amount = 0.0 if smoothing is None else smoothing.amount_after(moments.count)
+        if smoothing is not None:
+            gradient = smoothing.gradient(gradient, amount)
+        scale = moments.add(gradient, gradient.square(), self.betas)
+        size = own.lr * factor * moments.gain / (1 - self.betas[0] ** moments.count)
+        change = (moments.mean / (scale + EPSILON)).mul_(-size)
+        return change if smoothing is None else smoothing.step(change, scale, EPSILON, amount)
+
+    @torch.no_grad()
+    def project(self) -> None:
+        for name, own in self.parameters.items():
+            if (limits := self._limits[name]) is not None:
+                own.leaf.clamp_(*limits)
+            if not own.leaf.sum().isfinite():
+                raise FitError(f"{name} is NaN or infinite")
+
+    def restart(self) -> None:
+        for moments in self.moments.values():
+            moments.mean.zero_()
+
+    def values(self) -> Any:
+        return {name: own.leaf.detach().clone() for name, own in self.parameters.items()}
+
+    @torch.no_grad()
+    def restore(self, values: Any) -> None:
+        for name, own in self.parameters.items():
+            own.leaf.copy_(values[name])
+
+    def state(self) -> Any:
+        return {
+            name: (own.mean.clone(), own.square.clone(), own.count, own.gain)
+            for name, own in self.moments.items()
+        }
+
+    def load(self, state: Any) -> None:
+        for name, (mean, square, *rest) in state.items():
+            device = self.parameters[name].leaf.device
+            self.moments[name] = Moments(mean.to(device), square.to(device), *rest)
