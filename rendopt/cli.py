@@ -81,6 +81,43 @@ def render(file: File, overrides: Overrides = None, out: Out = None) -> None:
 
 
 @app.command()
+def sweep(
+    file: File,
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="A new folder, or a sweep's to go on with. Default: the file's own in results/.",
+        ),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, such as auto.")
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Trials at a time. Default: one for each GPU or core."),
+    ] = None,
+) -> None:
+    """Fit each trial of the file's `sweep:` section that is not yet done, and compare them."""
+    from rich.console import Console
+
+    from . import sweeps
+    from .sweeps.summary import table
+
+    with _plain_messages():
+        result = sweeps.sweep(file, *overrides or (), out=out, ray=ray, workers=workers)
+    Console().print(table(result))
+    print(", ".join(f"{count} {status}" for status, count in result.counts.items()))
+    print(f"Results are in {result.out}; start with summary.html")
+    if result.interrupted:
+        print("Interrupted. Run the same command again to go on.", file=sys.stderr)
+    elif "error" in result.counts:
+        print("error: see logs/ there. The same command tries those again.", file=sys.stderr)
+    raise typer.Exit(INTERRUPTED if result.interrupted else 0 if result.ok else FAILED)
+
+
+@app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put them.")]) -> None:
     """Copy the starter scenes and configs into a folder."""
     from .experiment.starter import copy_starters
