@@ -16,7 +16,7 @@ import trimesh
 import rendopt
 from rendopt import FitError
 from rendopt.sweeps import sweep
-from rendopt.sweeps.shipping import bring_home
+from rendopt.sweeps.shipping import bring_home, lay_out, links_among
 
 from .helpers import result_json, write, write_png
 from .sweep_case import (
@@ -117,7 +117,7 @@ def test_a_sweep_needs_no_shared_disk_and_outlives_a_node(cluster):
     assert [row["status"] for row in rows] == ["finished"] * 4 + ["error"], rows
     assert "a node reached for the driver's" in rows[4]["message"]
     assert seen(before["other"])["env"]["TEST_NODE"] == "head"
-    assert len({seen(seed)["pid"] for seed in range(5)}) == 1
+    assert len({seen(seed)["pid"] for seed in range(5) if seed != before["other"]}) == 1
     until(lambda: is_gone(seen(0)["pid"]), 20)
 
     for row, beside in zip(rows, ("t.png", "gltf_buffer_0.bin"), strict=False):
@@ -144,6 +144,19 @@ def test_a_sweep_needs_no_shared_disk_and_outlives_a_node(cluster):
         assert driver.wait(60) == 130
     until(lambda: is_gone(seen(7)["pid"]), 20)
     assert len(list(Path(env["TMPDIR"]).glob("rendopt-*/run"))) == 1  # The killed node's.
+
+
+def test_links_lead_to_the_same_files_in_the_copy():
+    write("store/set/a.txt", "a"), write("store/b.txt", "behind the link"), write("b.txt", "beside")
+    Path("link").symlink_to("store/set")
+    Path("store/set/c.txt").symlink_to("../b.txt")
+    names = ("link/a.txt", "link/../b.txt", "b.txt", "link/c.txt")
+    files = {str(Path(name).absolute()): Path(name).read_bytes() for name in names}
+    lay_out(root := str(Path("copy").resolve()), files, links_among(files))
+    assert {path: Path(root + path).read_bytes() for path in files} == files
+    assert Path(f"{root}{Path.cwd()}/link").resolve() == Path(f"{root}{Path.cwd()}/store/set")
+    with pytest.raises(FitError, match="climbs above"):
+        lay_out(root, {"/../escaped": b""}, {})
 
 
 @pytest.mark.parametrize("name", ["../../escaped", "{cwd}/escaped"])

@@ -18,7 +18,7 @@ from ..experiment.documents import Document
 from . import paths
 from .folder import Task
 from .process import Reply, Worker
-from .shipping import Survey, bring_home, fit_elsewhere
+from .shipping import Survey, bring_home, fit_elsewhere, links_among
 
 TRIES = 3
 """For a trial whose node is lost, and for starting a worker."""
@@ -32,10 +32,12 @@ class Host:
         self._busy = threading.Lock()
         return __version__
 
-    def fit(self, document: Document, files: dict[str, Any], needed: list[str]) -> Any:
+    def fit(
+        self, document: Document, files: dict[str, Any], links: dict[str, str], needed: list[str]
+    ) -> Any:
         with self._busy:
             contents = dict(zip(files, ray.get(list(files.values())), strict=True))
-            return fit_elsewhere(self._worker, document, contents, needed)
+            return fit_elsewhere(self._worker, document, contents, links, needed)
 
     def stop(self) -> None:
         """End the trial, and wait until its scratch files are gone."""
@@ -126,7 +128,7 @@ class _Dispatcher:
             except Exception as error:  # Loading runs the user's code.
                 self.done(task, Reply(str(error) or type(error).__name__))
                 continue
-            self.calls[actor.fit.remote(document, files, needed)] = actor, task
+            self.calls[actor.fit.remote(document, files, links_among(files), needed)] = actor, task
             return
         ray.kill(actor)
 

@@ -11,7 +11,7 @@ import os
 import re
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,8 +46,18 @@ class Survey:
         return self._known[kind]
 
 
+def links_among(files: Iterable[str]) -> dict[str, str]:
+    """The symbolic links on the way to some files, and where each ends."""
+    places = {place for file in map(Path, files) for place in (file, *file.parents)}
+    return {str(p.parent.resolve() / p.name): str(p.resolve()) for p in places if p.is_symlink()}
+
+
 def fit_elsewhere(
-    worker: Worker, document: Document, files: Mapping[str, bytes], needed: list[str]
+    worker: Worker,
+    document: Document,
+    files: Mapping[str, bytes],
+    links: Mapping[str, str],
+    needed: list[str],
 ) -> tuple[Reply, dict[str, bytes]]:
     """Run a trial on copies of its files. Its run folder is returned as if it had run at home."""
     with tempfile.TemporaryDirectory(prefix="rendopt-") as scratch:
@@ -59,11 +69,11 @@ def fit_elsewhere(
         def here(text: str) -> str:
             return text.replace(root, "")
 
-        _lay_out(root, files)
+        lay_out(root, files, links)
         worker.send(Document(paths.mapped(document.data, there), document.origins), out)
         reply = worker.reply()
-        read = {os.path.normpath(path) for path in reply.read}
-        missed = [path for path in needed if os.path.normpath(there(path)) not in read]
+        read = {os.path.realpath(path) for path in reply.read}
+        missed = [path for path in needed if os.path.realpath(there(path)) not in read]
         reply = replace(reply, error=here(reply.error), warnings=list(map(here, reply.warnings)))
         if reply.error:
             return reply, {}
@@ -79,19 +89,23 @@ def fit_elsewhere(
         return reply, {path.relative_to(out).as_posix(): path.read_bytes() for path in written}
 
 
-def _lay_out(root: str, files: Mapping[str, bytes]) -> None:
+def lay_out(root: str, files: Mapping[str, bytes], links: Mapping[str, str]) -> None:
+    def real(path: str | Path) -> Path:
+        if not (place := Path(f"{root}{path}").resolve()).is_relative_to(root):
+            raise FitError(f"{path} climbs above the root folder")
+        return place
+
+    for link, target in links.items():
+        (place := real(link)).parent.mkdir(parents=True, exist_ok=True)
+        place.symlink_to(root + target)
+    for folder in {folder for path in files for folder in Path(path).parents}:
+        real(folder).mkdir(parents=True, exist_ok=True)
     tops = b"|".join({re.escape(os.fsencode(Path(path).parts[1])) for path in files})
     absolute = re.compile(rb'(?<=[\s"])(?=/(?:%b)/)' % tops)
     for path, data in files.items():
-        copy = Path(root + path)
-        if not Path(os.path.normpath(copy)).is_relative_to(root):
-            raise FitError(f"{path} climbs above the root folder")
-        if copy.suffix.lower() in REFERRING:
+        if Path(path).suffix.lower() in REFERRING:
             data = absolute.sub(lambda _: os.fsencode(root), data)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        if copy.exists() and copy.read_bytes() != data:
-            raise FitError(f"{path} cannot be copied: it leaves a linked folder by `..`")
-        copy.write_bytes(data)
+        real(path).write_bytes(data)
 
 
 def bring_home(files: Mapping[str, bytes], out: Path) -> None:
