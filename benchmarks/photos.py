@@ -32,7 +32,9 @@ def diameter(mesh):
 
 def pattern(random):
     """Blocks of colour at three scales."""
-    layers = [np.kron(random.random((n, n, 3)), np.ones((96 // n, 96 // n, 1))) for n in (4, 12, 48)]
+    layers = [
+        np.kron(random.random((n, n, 3)), np.ones((96 // n, 96 // n, 1))) for n in (4, 12, 48)
+    ]
     return floats(np.average(layers, axis=0, weights=(3, 2, 1)) ** 2.2 * 1.6).clamp(0, 1)
 
 
@@ -73,7 +75,10 @@ def occluder(random, it, centre, size):
     for away in np.arange(0.8, -0.2, -0.005):
         position = 0.7 * (centre + away * size * np.array([np.cos(angle), np.sin(angle), 0]))
         placed = SceneObject(made.mesh, floats(position), made.rotation, made.scale)
-        if white_on_black({"it": it, "front": placed}, RenderSettings(samples=1)).sum() < 0.7 * whole:
+        if (
+            white_on_black({"it": it, "front": placed}, RenderSettings(samples=1)).sum()
+            < 0.7 * whole
+        ):
             return placed
     return occluder(random, it, centre, 1.1 * size)
 

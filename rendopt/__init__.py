@@ -17,7 +17,18 @@ if TYPE_CHECKING:
     from .leaves import leaf
     from .renderers import Fragments, Gloss, Rendering, illuminate, rasterize, render
     from .reporting.monitor import monitor
-    from .scene import Camera, Lens, Light, Material, Mesh, Model, RenderSettings, Scene, SceneObject
+    from .scene import (
+        Camera,
+        Lens,
+        Light,
+        Material,
+        Mesh,
+        Model,
+        RenderSettings,
+        Scene,
+        SceneObject,
+    )
+    from .sweeps import sweep
 
 __version__ = "0.1.0"
 
@@ -55,6 +66,7 @@ __all__ = [
     "robust",
     "save_image",
     "ssim",
+    "sweep",
 ]
 
 _HOMES = (
@@ -69,6 +81,7 @@ _HOMES = (
     "experiment.job",
     "experiment.result",
     "experiment.run",
+    "sweeps",
 )
 
 

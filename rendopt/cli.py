@@ -1,10 +1,13 @@
 """The `rendopt` command. It parses and prints, and imports torch only once the input has passed."""
 
+import json
 import shlex
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +17,7 @@ from . import __version__
 from .errors import FitError, InputError
 
 if TYPE_CHECKING:
-    from .experiment.run import Result
+    from .experiment.result import Result
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -63,9 +66,17 @@ def fit(file: File, overrides: Overrides = None, out: Out = None) -> None:
         from .experiment import run
 
         result = run.fit(experiment, out=out)
-    _summarise(result)
-    codes = {"failed": FAILED, "stuck": FAILED, "interrupted": INTERRUPTED}
-    raise typer.Exit(codes.get(result.status, 0))
+    _conclude(result)
+
+
+@app.command()
+def resume(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+    """Go on with a run that was cut off, from its last checkpoint."""
+    with _plain_messages():
+        from .experiment import run
+
+        result = run.resume(folder)
+    _conclude(result)
 
 
 @app.command()
@@ -118,6 +129,14 @@ def sweep(
 
 
 @app.command()
+def schema() -> None:
+    """Print the JSON Schema of scene and experiment files, for editors."""
+    from .experiment.reference import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+@app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put them.")]) -> None:
     """Copy the starter scenes and configs into a folder."""
     from .experiment.starter import copy_starters
@@ -144,28 +163,34 @@ def redner(
         print(f"redner is ready, in {set_up(python)}")
 
 
-def _summarise(result: "Result") -> None:
-    print(
-        f"{result.status.capitalize()} after {result.steps} steps in {result.seconds:.1f} s: "
-        f"loss {result.first_loss:.3g} -> {result.final_loss:.3g}"
-    )
-    for name, value in result.parameters.items():
-        if value.numel() <= 4:
-            print(f"  {name} = {', '.join(f'{x:.5g}' for x in value.flatten().tolist())}")
-        else:
-            print(f"  {name}: {' x '.join(map(str, value.shape))} values, in parameters.npz")
-    print(f"Results are in {result.out}; start with progress.gif")
+def _conclude(result: "Result") -> None:
+    from .reporting.terminal import summary
+
+    print(summary(result.record, result.parameters))
+    print(f"Results are in {result.out}; start with report.html")
+    if result.status == "interrupted":
+        print(f"To go on: rendopt resume {shlex.quote(str(result.out))}", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED)
     if result.message:
         print(f"error: {result.message}", file=sys.stderr)
+    raise typer.Exit(FAILED if result.status in ("failed", "stuck") else 0)
 
 
 @contextmanager
 def _plain_messages() -> Iterator[None]:
-    """Show warnings and errors as one line each."""
-    with warnings.catch_warnings():
+    """Show warnings and errors as one line each, and take SIGTERM for Ctrl-C."""
+    with warnings.catch_warnings(), ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
         warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
         try:
             yield
         except (InputError, FitError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+        except KeyboardInterrupt:
+            print(
+                "Interrupted. `rendopt resume DIR` finishes a run that had begun.", file=sys.stderr
+            )
+            raise typer.Exit(INTERRUPTED) from None

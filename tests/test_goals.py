@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter
 import rendopt
 from rendopt import load_mesh, load_scene, render, save_image
 from rendopt.experiment.config import load_experiment
+from rendopt.fitting.targets import Targets
 from rendopt.formats.export import write_obj
 from rendopt.renderers import Viewport
 
@@ -204,17 +205,17 @@ def test_stages_have_their_own_parameters_resolution_losses_and_steps():
 )
 def test_steps_are_shared_among_stages(given, steps, expected):
     settings = {"stages": [{"steps": own} for own in given], "steps": steps}
-    assert load_experiment(TEAPOT_SCENE, settings=settings).config.stage_steps == expected
+    assert load_experiment(TEAPOT_SCENE, settings=settings).config.stage_steps() == expected
 
 
 def test_a_random_batch_of_views_each_step(monkeypatch):
-    batches, plain = [], rendopt.fitting.stages.render_through
+    batches, plain = [], Targets.of
 
-    def spy(scene, views, **size):
+    def spy(targets, views):
         batches.append(tuple(views))
-        return plain(scene, views=views, **size)
+        return plain(targets, views)
 
-    monkeypatch.setattr("rendopt.fitting.stages.render_through", spy)
+    monkeypatch.setattr(Targets, "of", spy)
     first, second = (
         fit(PER_VERTEX, views={"orbit": 24} | SMALL, batch=3, steps=100) for _ in range(2)
     )

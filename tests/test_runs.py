@@ -19,7 +19,6 @@ from rendopt import InputError, load_mesh, load_scene
 from rendopt.experiment import folder
 from rendopt.experiment.job import prepare
 from rendopt.fitting.stages import objectives
-from rendopt.reporting import reporter
 
 from .helpers import PER_VERTEX, TEAPOT_MESH, TEAPOT_SCENE, command, noise, result_json, write
 
@@ -197,7 +196,7 @@ def test_pictures_are_written_off_the_loops_thread_and_their_errors_surface(monk
         threads.add(threading.current_thread())
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(reporter, "sheet", sheet)
+    monkeypatch.setattr("rendopt.reporting.window.sheet", sheet)
     done = command("fit", TEAPOT_SCENE, *TINY, "steps=3")
     assert (done.exit_code, "No space left" in done.stderr) == (1, True)
     assert threads and threading.current_thread() not in threads

@@ -23,7 +23,7 @@ LEAST_MATCHED = {
     "mask": (0.92, "the object covers {:.0%} of its mask"),
     "outline": (0.4, "{:.0%} of its outline lies on the mask's"),
     "depth": (0.35, "{:.0%} of its surface lies at the measured depth"),
-    "edges": (0.42, "{:.0%} of its outline lies on edges of the photo"),
+    "edges": (0.5, "{:.0%} of its outline lies on edges in the pictures"),
 }
 """Below any of these shares, a pose is far from its target."""
 OTHERS_SIDE = 640
@@ -161,8 +161,9 @@ class Aligner:
         matched = {cue: float(share) for cue, share in verdict.matched.items()}
         if not search.masked:  # A mask of several objects is not for this one alone to cover.
             matched.pop("mask", None)
-        if matched.keys() & {"outline", "depth"}:  # Edges are the weakest witness.
-            matched = {cue: share for cue, share in matched.items() if "edges" not in cue}
+        # Of the edges in colour and in depth, the clearer count most. A mask replaces both.
+        if edges := [matched.pop(cue) for cue in ("edges", "depth_edges") if cue in matched]:
+            matched |= {} if "outline" in matched else {"edges": (3 * max(edges) + min(edges)) / 4}
         troubles = [
             words.format(matched[cue])
             for cue, (least, words) in LEAST_MATCHED.items()

@@ -21,6 +21,9 @@ ROUGH = 0.04
 """With samples longer than this, guesses are still far off."""
 CLOSE = 0.025
 """A distance, in radii, within which a point agrees with the photo."""
+COLOR_WEIGHT, REACH_WEIGHT = 1.0, 4.0
+CONTRAST = 0.1
+"""The step in tone that is half of a clear edge."""
 TYPICAL = 0.4
 """The quantile of the errors that counts as typical. It stays sound with half the object hidden."""
 
@@ -34,7 +37,7 @@ class Verdict:
     matched: dict[str, Tensor] = field(default_factory=dict)
     """(B,): the share of the points that agree with the photo, if only roughly."""
     system: Tensor | float = 0.0
-    """(B, 7, 7): the normal equations of a turn about the centre and a shift, and their right side."""
+    """(B, 7, 7): the normal equations of a turn about the centre and a shift, augmented."""
 
 
 class Spots(NamedTuple):
@@ -69,7 +72,7 @@ class Judge:
         if photo.color is not None:
             expected = self._shading(on_object)
         if not photo.own_mask:
-            stride = max(1.0, 1 / self.spacing)
+            stride = max(1.0, 0.5 / self.spacing)
             steps = stride * (torch.arange(-REACH, REACH, device=self.outward.device) + 0.5)
             lines = self.outline.pixels[:, :, None] + steps[:, None] * self.outward[:, :, None]
             if photo.color is not None:
@@ -89,7 +92,7 @@ class Judge:
         weight = _trust(error / scale)
         if rough := photo.own_mask and sight.cell > ROUGH:
             # Near the end both sides must weigh alike, or noise would swell the object.
-            outside = OUT_W * _trust(error / scale.clamp_max(OUT_S))
+            outside = 0.5 * _trust(error / scale.clamp_max(0.4))
             weight = torch.where(error > 0, outside, _firm(error / scale))
         weight = weight * usable * agreement.clamp(0, 1).square()
         self._add(sight.outline, self._across_outline(), error, weight / scale.square())
@@ -169,10 +172,14 @@ class Judge:
         )
         # Noise has a slope too, and would hold a pose back.
         steepness = slopes.square().mean((2, 3)).sqrt()
-        clear = 1 - _trust(steepness / _typical(steepness, usable).clamp_min(1e-6) / NOISE).sqrt()
-        weight = (weight * clear.square() / scale.square() * COLOR_WEIGHT).repeat_interleave(3, dim=1)
+        clear = 1 - _trust(steepness / _typical(steepness, usable).clamp_min(1e-6) / 1.3).sqrt()
+        weight = (weight * clear.square() / scale.square() * COLOR_WEIGHT).repeat_interleave(
+            3, dim=1
+        )
         self._add(ray, gradient, (tone - expected).flatten(1), weight)
-        self.verdict.costs["color"] = (BARE if self.photo.mask is None else 2) * _mean(1 - _trust(error / 0.03).sqrt().sqrt(), usable)
+        self.verdict.costs["color"] = (
+            0.7 if self.photo.mask is None and sight.cell > ROUGH else 2
+        ) * _mean(1 - _trust(error / 0.03).sqrt().sqrt(), usable)
         self.verdict.errors["color"] = 2 * typical[:, 0]
         return expected, brightness, scale
 
@@ -186,17 +193,21 @@ class Judge:
         colors = self.photo.colors(lines, self.spacing)
         if self.sight.cell < ROUGH:  # Single pixels are noisy, so average along the outline.
             along = (lines[:, :, 1:2] - lines[:, :, :1]).flip(-1) * lines.new_tensor([-1, 1])
-            beside = (self.photo.colors(lines + k * along, self.spacing) for k in (-2, -1, 1, 2))
-            colors = sum(beside, colors) / 5
+            beside = (self.photo.colors(lines + k * along, self.spacing) for k in (-1.5, 1.5))
+            colors = sum(beside, colors) / 3
         tones = _tone(colors / brightness[..., None])
-        nearest = torch.cdist(self.outline.pixels, self.surface.pixels[:, :256]).argmin(-1)
+        skip = max(1, expected.shape[1] // 512)
+        nearest = skip * torch.cdist(self.outline.pixels, self.surface.pixels[:, ::skip]).argmin(-1)
         own = expected.gather(1, nearest[..., None].expand(-1, -1, 3))[:, :, None]
         unlike = (tones - own).square().mean(-1)
         like = 1 / (1 + unlike / (scale[..., None].square() * 4 + 0.1**2))
         contrast = tones.diff(dim=2).square().mean(-1).sqrt()
         inside, outside = _sides(like, 1 - like)
+        # Blur is even in linear light, but so much noise on the bright side would draw edges there.
+        level = (tones[:, :, 1:] + tones[:, :, :-1]).mean(-1)
+        size = colors.diff(dim=2).norm(dim=-1) * level**-0.4
         clear = contrast.square() / (contrast.square() + CONTRAST**2)
-        return clear * (0.2 + 0.8 * inside) * (0.4 + 0.6 * outside) * 1.5, colors.diff(dim=2).norm(dim=-1)
+        return clear * (0.2 + 0.8 * inside) * (0.4 + 0.6 * outside) * 1.5, size
 
     def _depth_edges(self, lines: Tensor) -> tuple[Tensor, Tensor]:
         assert self.photo.depth is not None
@@ -207,21 +218,31 @@ class Judge:
         inside, outside = _sides(same.float(), torch.where(measured, behind > tolerance, 0.4))
         return inside * outside, inside * outside
 
-    def _edges(self, name: str, strength: Tensor, size: Tensor, usable: Tensor, stride: float, least: float) -> None:
+    def _edges(
+        self, name: str, strength: Tensor, size: Tensor, usable: Tensor, stride: float, least: float
+    ) -> None:
         """The outline belongs on the likeliest edge near it. `strength` is (B, N, steps)."""
         steps = torch.arange(1 - REACH, REACH, device=strength.device)
         best, place = (strength * (-(steps / (0.8 * REACH)).square()).exp()).max(-1, keepdim=True)
-        before, peak, after = (
-            size.gather(2, (place + k).clamp(0, len(steps) - 1))[..., 0] for k in (-1, 0, 1)
+        beside = torch.arange(-1, 2, device=place.device)
+        place = (
+            place - 1 + size.gather(2, (place + beside).clamp(0, len(steps) - 1)).argmax(2, True)
         )
-        offset = (after - before) / (after + peak + before).clamp_min(1e-9)
+        place = place.clamp(0, len(steps) - 1)
+        before, peak, after = size.gather(2, (place + beside).clamp(0, len(steps) - 1)).unbind(2)
+        offset = ((after - before) / (4 * peak - 2 * (after + before)).clamp_min(1e-9)).clamp(
+            -0.5, 0.5
+        )
         error = -(steps[place[..., 0]] + offset) * stride
         typical = _typical(error, usable & (best[..., 0] > 0.1))
         scale = typical.clamp_min(least * stride)
         weight = best[..., 0] * _trust(error / scale) * usable / scale.square()
         self._add(self.sight.outline, self._across_outline(), error, weight)
         near = (strength * (-(steps / 1.2).square()).exp()).amax(-1)
-        self.verdict.costs[name] = 1.5 * _mean(1 - near.clamp_max(1), usable)
+        hit = _trust(2 * error / stride) * (best[..., 0] > 0.1)
+        self.verdict.costs[name] = _mean(2 - near.clamp_max(1) - hit, usable)
+        # A pose that tucks a thin part away must not gain by having less outline to explain.
+        self.verdict.costs[name] += 0.5 * (-self.sight.perimeter * _mean(hit, usable) / 6).exp()
         self.verdict.matched[name] = _share((error.abs() < stride) & (best[..., 0] > 0.1), usable)
         self.verdict.errors[name] = typical[:, 0] * self.spacing
 
@@ -250,13 +271,6 @@ class Judge:
         depth, there = where_measured(self.photo.others(pixels))
         hidden = there & (depth / self.radius < points[..., 2])
         return Spots(pixels, seen & ~hidden, there & ~hidden)
-
-
-COLOR_WEIGHT = 0.3
-CONTRAST = 0.12
-BARE = 0.7
-REACH_WEIGHT = 4
-OUT_W, OUT_S, NOISE = 0.5, 0.4, 1.3
 
 
 def _trust(error: Tensor) -> Tensor:
@@ -302,7 +316,7 @@ def _lit(albedo: Tensor, basis: Tensor, color: Tensor, weight: Tensor) -> Tensor
     light = torch.linalg.solve_ex(
         matrix + ridge * torch.eye(9, device=matrix.device), basis.mT @ match[..., None]
     )[0]
-    return tinted * (basis @ light)
+    return torch.mul(tinted, basis @ light)
 
 
 def _sides(inside: Tensor, outside: Tensor) -> tuple[Tensor, Tensor]:

@@ -36,7 +36,7 @@ class Layer:
     def beyond(self, pixels: Tensor) -> Tensor:
         """(...,): how far pixels lie outside the layer."""
         grid = torch.addcmul(self._shift, pixels, self._scale)
-        return ((grid.abs() - 1).clamp_min(0) / self._scale).norm(dim=-1)
+        return torch.hypot(*((grid.abs() - 1).clamp_min(0) / self._scale).unbind(-1))
 
 
 class Photo:
@@ -67,8 +67,10 @@ class Photo:
         if not is_plain(small, PLAIN) or not (mask := foreground(small, PLAIN)).any():
             return None
         mask = mask.repeat_interleave(step, 0).repeat_interleave(step, 1)
-        rough = Photo(self.camera, Picture(mask=mask[: len(self.color), : self.camera.width]), "", True)
-        rough.depth = self.depth
+        rough = Photo(
+            self.camera, Picture(mask=mask[: len(self.color), : self.camera.width]), "", True
+        )
+        rough.depth, rough.color = self.depth, self.color
         return rough
 
     def holds(self, pixels: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..scene import rotations
 from .cues import Judge, Verdict
 from .guesses import Guesses, all_round, in_balls
 from .photo import Photo, where_measured
@@ -39,12 +40,15 @@ ROUNDS = (
 
 ROTATIONS = 1000
 ROAMERS = 3000
+"""Guesses all over a frame, for an object without a mask that is not found near its start."""
 NEARBY = 64
 """Guesses round a start, for each way of placing them."""
 TURN, SHIFT = math.radians(50), 0.5
 """How far they lie from it."""
-LONGEST_TURN, LONGEST_SHIFT = 0.35, 0.4
 STRAY = 0.15
+"""Without a mask, the cost of each radius beyond that."""
+LONGEST_TURN, LONGEST_SHIFT = 0.35, 0.4
+SPINS, WIDE_SPINS = [-45, -30, -15, 15, 30, 45], [-135, -90, 90, 135, 180]
 GAP = 0.15
 """Guesses that are closer than this are the same."""
 MOST_RIVALS = 7
@@ -53,7 +57,9 @@ TIE = 0.02
 
 
 class Search:
-    def __init__(self, sitter: Sitter, photos: Sequence[Photo], start: Guesses, anywhere: bool) -> None:
+    def __init__(
+        self, sitter: Sitter, photos: Sequence[Photo], start: Guesses, anywhere: bool
+    ) -> None:
         """With `anywhere`, the start's rotation is not used."""
         self.sitter, self.photos, self.start, self.anywhere = sitter, photos, start, anywhere
         self.masked = [photo for photo in photos if photo.own_mask]
@@ -63,7 +69,9 @@ class Search:
     def begin_again(self) -> None:
         self.start, self.anywhere = self.best, False
 
-    def steps(self, share: float = 1.0, roam: bool = False) -> Iterator[None]:
+    def steps(
+        self, share: float = 1.0, roam: bool = False, rounds: Sequence[Round] = ROUNDS
+    ) -> Iterator[None]:
         """Take a Gauss-Newton step at a time.
 
         Args:
@@ -71,15 +79,16 @@ class Search:
             roam: Whether to disregard where the start is, for an object without a mask.
         """
         guesses = self._roaming_guesses() if roam else self._first_guesses()
-        tied = 0.0 if roam or self.masked else STRAY
+        hints = self._on_plain_background(share) if not self.masked and not roam else guesses[:0]
+        tied = 0.0 if roam or self.masked or len(hints) else STRAY
         thrift = 2 if len(guesses) <= 2 * NEARBY else 1
         costs = None
-        for plan in ROUNDS:
+        for plan in rounds:
             if costs is not None:
-                guesses = guesses[guesses.distinct(costs, max(3, plan.kept // thrift), max(GAP, 12 / plan.side))]
-                if count := plan.variants // thrift:
-                    turns, shifts = (plan.scatter * p[1:].to(guesses.centre) for p in in_balls(count + 1))
-                    guesses += guesses[torch.arange(count) % min(3, len(guesses))].moved(turns, shifts)
+                gap = max(GAP, 12 / plan.side)
+                guesses = guesses[guesses.distinct(costs, max(3, plan.kept // thrift), gap)]
+            if plan.variants:
+                guesses += self._variants(guesses, plan.variants // thrift, plan.scatter) + hints
             verdict = self.judge(guesses, plan)
             for _ in range(max(1, int(plan.steps * share))):
                 guesses = self._stepped(guesses, verdict, plan.damping)
@@ -89,23 +98,48 @@ class Search:
 
     def judge(self, guesses: Guesses, plan: Round) -> Verdict:
         """Over all photos, with the equations in the world's axes."""
-        whole, count = Verdict(), len(self.photos)
+        verdicts, system = [], []
         for photo in self.photos:
             poses = guesses.seen_by(photo.camera, self.sitter.radius)
             sight = self.sitter.look(*poses, plan.side, plan.points)
-            own = Judge(sight, photo, self.sitter.radius).judge()
+            verdicts.append(own := Judge(sight, photo, self.sitter.radius).judge())
             turn = photo.camera.R.to(guesses.centre)
             axes = torch.block_diag(turn, turn, turn.new_ones(1, 1))
-            whole.system = whole.system + axes.T @ torch.as_tensor(own.system).to(axes) @ axes
-            for name, cost in own.costs.items():
-                whole.costs[name] = whole.costs.get(name, 0) + cost / count
-            whole.errors |= own.errors
-        return whole
+            system.append(axes.T @ torch.as_tensor(own.system).to(axes) @ axes)
+        return Verdict(
+            _means([own.costs for own in verdicts]),
+            _means([own.errors for own in verdicts]),
+            _means([own.matched for own in verdicts]),
+            torch.stack(system).sum(0),
+        )
+
+    def _variants(self, guesses: Guesses, count: int, scatter: float) -> Guesses:
+        """Of the best three at random, and of the best about its own axes, as if it were round."""
+        turns, shifts = (scatter * own[1:].to(guesses.centre) for own in in_balls(count + 1))
+        scattered = guesses[torch.arange(count) % min(3, len(guesses))].moved(turns, shifts)
+        angles = turns.new_tensor(SPINS + WIDE_SPINS * self.anywhere).deg2rad()
+        middle, axes = (guesses.rotation[0] @ own.to(turns).t() for own in self.sitter.axes)
+        spins = (angles[:, None, None] * axes.T).flatten(0, 1)
+        spun = guesses[[0] * len(spins)].moved(
+            spins, middle - rotations.from_vector(spins) @ middle
+        )
+        return scattered + spun
+
+    def _on_plain_background(self, share: float) -> Guesses:
+        """Where the object is if all that stands out is the object, though it may be a shadow."""
+        if not (
+            rough := list(filter(None, (own.against_plain_background() for own in self.photos)))
+        ):
+            return self.start[:0]
+        search = Search(self.sitter, rough, self.start, self.anywhere)
+        for _ in search.steps(share, rounds=ROUNDS[:4]):
+            pass
+        return search.best + search.rivals
 
     def _strayed(self, guesses: Guesses) -> Tensor:
         """With no mask to say where the object is, its start has to."""
         away = (guesses.centre - self.start.centre).norm(dim=1).float()
-        return (away - SHIFT).clamp_min(0)
+        return torch.relu(away - SHIFT)
 
     def _choose(self, guesses: Guesses, costs: Tensor) -> None:
         near = costs <= costs.min() + TIE
@@ -138,24 +172,23 @@ class Search:
         else:
             count = NEARBY if self.masked else 6 * NEARBY
             turns, shifts = (points.to(like) for points in in_balls(count))
-            guesses = self.start[[0] * count].moved(TURN * turns, SHIFT * shifts * (not self.masked))
+            guesses = self.start[[0] * count].moved(
+                TURN * turns, SHIFT * shifts * (not self.masked)
+            )
         if not self.masked:
             return guesses
         placed = self._onto_mask(guesses, max(self.masked, key=lambda photo: photo.mask_pixels[1]))
         return placed if self.anywhere else guesses[: NEARBY // 2] + placed
 
     def _roaming_guesses(self) -> Guesses:
-        """On what stands out from a plain background, or else all over the frame."""
+        """All over the frame."""
         like, photo, radius = self.start.centre, self.photos[0], self.sitter.radius
         photo = next((own for own in self.photos if own.depth is not None), photo)
-        rough = next(filter(None, (own.against_plain_background() for own in self.photos)), None)
-        count = ROTATIONS if rough else ROAMERS
+        count = ROAMERS
         turns, places = (points.to(like) for points in in_balls(count))
         guesses = self.start[[0] * count].moved(TURN * turns, 0 * places)
         if self.anywhere:
             guesses = Guesses(all_round(count).to(like), guesses.centre)
-        if rough:
-            return self._onto_mask(guesses, rough)
         camera = photo.camera
         frame = like.new_tensor([camera.width - 1, camera.height - 1])
         pixels = (torch.quasirandom.SobolEngine(2).draw(count).to(like) * frame).float()
@@ -183,8 +216,16 @@ class Search:
         if photo.depth is not None:
             depth, measured = where_measured(photo.depth(pixels))
             if measured.sum() > 10:
-                distance = (depth * rays.norm(dim=1))[measured].median().expand_as(distance) / radius
+                distance = (depth * rays.norm(dim=1))[measured].median().expand_as(
+                    distance
+                ) / radius
         return guesses.at(centre + middle * distance[:, None] - front, camera, radius)
+
+
+def _means(tables: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Each cue's mean over the photos that have it."""
+    cues = dict.fromkeys(cue for table in tables for cue in table)
+    return {cue: torch.stack([t[cue] for t in tables if cue in t]).mean(0) for cue in cues}
 
 
 def total(verdict: Verdict) -> Tensor:

@@ -1,12 +1,14 @@
 """Renders an object at many poses in one batch, each in a small frame that just holds it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from ..geometry.clustering import clusters, means
+from ..geometry.normals import face_normals
 from ..renderers import Viewport, rasterize_through
 from ..scene import Mesh, RenderSettings, Scene, SceneObject
 from .photo import spread
@@ -31,6 +33,7 @@ class Sight:
     """(B, N, 3): one sample's length, across the outline and the line of sight."""
     area: Tensor
     """(B,): the silhouette's solid angle."""
+    perimeter: Tensor
     covered: Tensor
     """(B, side, side)."""
     from_camera: Tensor
@@ -59,6 +62,14 @@ class Sitter:
         self._camera = scene.cameras[0]
         self._levels: dict[int, Scene] = {}
 
+    @cached_property
+    def axes(self) -> tuple[Tensor, Tensor]:
+        """The centroid of the surface, and its three principal axes as rows."""
+        vertices, faces = self._mesh.vertices, self._mesh.faces
+        areas = face_normals(vertices, faces).norm(dim=1).repeat_interleave(3) + 1e-20
+        corners = vertices[faces.ravel()]
+        return areas @ corners / areas.sum(), torch.linalg.eigh(corners.T.cov(aweights=areas))[1].T
+
     def look(self, rotation: Tensor, centre: Tensor, side: int, points: int) -> Sight:
         """At (B, 3, 3) rotations and (B, 3) centres, both in a camera's frame."""
         distance = centre.norm(dim=1).clamp_min(1e-6)
@@ -77,7 +88,7 @@ class Sitter:
         inner, counts = _chosen(covered, points)
         around = pad(covered, (1, 1, 1, 1))
         within = around[:, :-2, 1:-1] & around[:, 2:, 1:-1] & around[:, 1:-1, :-2]
-        edge = _chosen(covered & ~(within & around[:, 1:-1, 2:]), points // 2)[0]
+        edge, lengths = _chosen(covered & ~(within & around[:, 1:-1, 2:]), points // 2)
 
         def values(table: Tensor, where: Tensor) -> Tensor:
             # A last column stands in for the samples of a pose that shows none.
@@ -95,6 +106,7 @@ class Sitter:
             outline=outline + outward * way.abs().amax(-1, keepdim=True) / 2,
             outward=outward,
             area=counts / focal.square(),
+            perimeter=lengths * (2 / (side - 3)),
             covered=covered,
             from_camera=intrinsics @ aim,
             cell=2 / (side - 3),
@@ -140,7 +152,9 @@ def _chosen(marked: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """(B, count) flat places among each image's marked samples, and how many it has."""
     places = pad(marked.flatten().nonzero()[:, 0], (0, 1))
     counts = marked.flatten(1).sum(1)
-    return places[(counts.cumsum(0) - counts)[:, None] + spread(counts, count, marked.device)], counts
+    return places[
+        (counts.cumsum(0) - counts)[:, None] + spread(counts, count, marked.device)
+    ], counts
 
 
 def _outward(covered: Tensor, places: Tensor) -> Tensor:

@@ -18,7 +18,6 @@ from ..geometry import shapes
 from ..names import FINISHES
 from ..renderers.devices import choose_device
 from ..scene import (
-    Camera,
     Light,
     Material,
     Mesh,
@@ -28,7 +27,6 @@ from ..scene import (
     SceneObject,
     rotations,
 )
-from ..scene.camera import orbit
 from . import user_code
 from .config import Experiment
 from .schema import LightConfig, ObjectConfig

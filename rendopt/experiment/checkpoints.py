@@ -74,5 +74,11 @@ def check_inputs(folder: Path, inputs: set[Path]) -> None:
     now = digests(inputs)
     for name in sorted(before.keys() | now.keys()):
         if before.get(name) != now.get(name):
-            what = "has changed" if name in before and name in now else "is gone" if name in before else "is new"
+            what = (
+                "has changed"
+                if name in before and name in now
+                else "is gone"
+                if name in before
+                else "is new"
+            )
             raise InputError(f"{name} {what} since {folder} began; put it back, or start a new run")

@@ -81,7 +81,9 @@ class Course:
         outcome = replace(outcome, steps=place.steps, seconds=place.seconds, first_loss=first)
         lost = [record for record in place.records if record["status"] == "stuck"]
         if lost and len(job.frames) > 1 and outcome.status not in BROKEN:
-            message = f"{len(lost)} of {len(job.frames)} frames are lost; in frame {lost[0]['frame']}"
+            message = (
+                f"{len(lost)} of {len(job.frames)} frames are lost; in frame {lost[0]['frame']}"
+            )
             return replace(outcome, status="stuck", message=f"{message}, {lost[0]['message']}")
         return outcome
 
@@ -97,9 +99,13 @@ class Course:
         outcome = Outcome("failed", 0, 0.0, math.nan, math.nan)
         try:
             with within_memory():
-                goals = job.goals and (build_goals(job.experiment, footage) if place.frame else job.goals)
+                goals = job.goals and (
+                    build_goals(job.experiment, footage) if place.frame else job.goals
+                )
                 self.entered(footage)
-                anew = not (place.records and self._tracks) or place.records[-1]["status"] == "stuck"
+                anew = (
+                    not (place.records and self._tracks) or place.records[-1]["status"] == "stuck"
+                )
                 makers = phases(job, footage, goals, job.searched if anew else ())
                 self._phases = len(makers)
                 if place.first_loss is None and len(makers) > 1:
@@ -110,7 +116,9 @@ class Course:
                         break
                 if isinstance(phase.stepper, Aligner) and outcome.status not in BROKEN:
                     findings = phase.stepper.findings()
-                    outcome = replace(outcome, status="finished" if phase.stepper.hurried else "converged")
+                    outcome = replace(
+                        outcome, status="finished" if phase.stepper.hurried else "converged"
+                    )
                 outcome = judged(job, goals, findings, outcome)
                 record = frame_record(job, footage, findings, outcome)
                 self.left(footage)

@@ -29,9 +29,15 @@ class Footage:
         self.experiment, self.shots, config = experiment, shots, experiment.config
         self.cameras = [shot.view.camera for shot in shots]
         self._shown, self._kept = shown.seen_by(self.cameras), dict[int, Picture]()
-        asked = (name for own in config.planned_stages for name in own.losses or config.losses or ())
+        asked = (
+            name for own in config.planned_stages for name in own.losses or config.losses or ()
+        )
         wanted = {LOSS_TARGETS.get(name) for name in asked}
-        self._rendered = ["color", "mask", *(kind for kind in ("depth", "normal") if kind in wanted)]
+        self._rendered = [
+            "color",
+            "mask",
+            *(kind for kind in ("depth", "normal") if kind in wanted),
+        ]
 
     def __iter__(self) -> Iterator[Picture]:
         return map(self.picture, range(len(self.shots)))
@@ -57,7 +63,9 @@ class Footage:
         for view, shot in enumerate(self.shots):
             for name, rows in shot.keypoints.items():
                 table = torch.tensor(rows, dtype=torch.float64, device=scene.device)
-                keypoints.setdefault(name, []).append(Keypoints(view, table[:, 0].long(), table[:, 1:]))
+                keypoints.setdefault(name, []).append(
+                    Keypoints(view, table[:, 0].long(), table[:, 1:])
+                )
         stacked = Targets.stacked(self, len(self.shots), scene.width, scene.height)
         return replace(stacked, keypoints=keypoints)
 

@@ -119,7 +119,15 @@ def _job(experiment: Experiment, setup: Setup) -> Job:
     with experiment.at("render"), torch.enable_grad():
         render(start, views=[0], width=1)  # Finds what the renderer cannot do with this scene.
     held_out = Footage(experiment, rest, shown) if rest else None
-    job = Job(experiment, start, parameters, frames, held_out, shown, _aligned(experiment, start, frames[0]))
+    job = Job(
+        experiment,
+        start,
+        parameters,
+        frames,
+        held_out,
+        shown,
+        _aligned(experiment, start, frames[0]),
+    )
     only_poses = job.aligned and parameters.keys() == {f"{name}.pose" for name in job.aligned}
     photos = all(shot.view.files for shot in frames[0].shots)
     asked = config.losses or config.stages or config.bake or config.render.renderer != "raster"

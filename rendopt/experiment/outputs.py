@@ -117,7 +117,9 @@ def result_record(job: Job, outcome: Outcome, frames: Sequence[dict[str, Any]]) 
     return record
 
 
-def write_result(folder: Path, job: Job, record: dict[str, Any], frames: Sequence[dict[str, Any]]) -> None:
+def write_result(
+    folder: Path, job: Job, record: dict[str, Any], frames: Sequence[dict[str, Any]]
+) -> None:
     """The fitted values, the meshes, the report and, last of all, result.json."""
     _save_values(folder / "parameters.npz", job)
     write_coverage(folder, job.scene)
@@ -127,9 +129,9 @@ def write_result(folder: Path, job: Job, record: dict[str, Any], frames: Sequenc
         write_obj(folder / "meshes" / f"{name}.obj", mesh)
         write_glb(folder / "meshes" / f"{name}.glb", mesh)
     rows = [
-        BopResult(*ids, score, matrix[:, :3], matrix[:, 3], frame["seconds"])
+        BopResult(scene, image, number, score, matrix[:, :3], matrix[:, 3], frame["seconds"])
         for frame in frames
-        for *ids, score, pose in frame["bop"]
+        for scene, image, number, score, pose in frame["bop"]
         for matrix in [torch.tensor(pose, dtype=torch.float64)]
     ]
     if rows:

@@ -67,13 +67,24 @@ def load_result(folder: str | Path) -> Result:
     """Open a run folder. It needs none of the run's input files, and runs no code."""
     folder = Path(folder).expanduser()
     if (folder / "config.yaml").is_file() and not (folder / "result.json").exists():
-        raise InputError(f"{folder} has no result yet; `rendopt resume` finishes a run that was cut off")
+        raise InputError(
+            f"{folder} has no result yet; `rendopt resume` finishes a run that was cut off"
+        )
     with reading(path := folder / "result.json", "result"):
         record = json.loads(path.read_bytes())
         if record["format"] > FORMAT:
             raise InputError(f"format {record['format']} needs a later version of rendopt")
-        losses = (math.nan if record["loss"][k] is None else record["loss"][k] for k in ("first", "final"))
-        outcome = Outcome(record["status"], record["steps"], record["seconds"], next(losses), next(losses), record["message"])
+        losses = (
+            math.nan if record["loss"][k] is None else record["loss"][k] for k in ("first", "final")
+        )
+        outcome = Outcome(
+            record["status"],
+            record["steps"],
+            record["seconds"],
+            next(losses),
+            next(losses),
+            record["message"],
+        )
     with reading(path := folder / "parameters.npz", "NumPy file"), np.load(path) as arrays:
         values = {name: torch.from_numpy(array) for name, array in arrays.items()}
     return Result(**vars(outcome), parameters=values, record=record, out=folder)

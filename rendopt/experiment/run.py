@@ -131,9 +131,18 @@ def _run(
             course.entered = lambda footage: _aim(window, job, footage)
             course.entered(job.frames[0])
         if folder is not None:
-            terms = [*TERMS * bool(job.aligned), *(name for goal in job.goals for name in goal.weights)]
+            terms = [
+                *TERMS * bool(job.aligned),
+                *(name for goal in job.goals for name in goal.weights),
+            ]
             at = course.reported if resumed else None
-            reporter = Reporter(folder, window, list(dict.fromkeys(terms)), lambda: {name: job.scene[name] for name in job.parameters}, at)
+            reporter = Reporter(
+                folder,
+                window,
+                list(dict.fromkeys(terms)),
+                lambda: {name: job.scene[name] for name in job.parameters},
+                at,
+            )
             watching.append(stack.enter_context(reporter))
             course.paused = Checkpoints(folder, reporter.later).offer
             course.left = lambda footage: outputs.write_frame(folder, job, footage)

@@ -63,15 +63,19 @@ class ObjectConfig(Section):
 
 
 class LightConfig(Section):
-    type: Literal["ambient", "directional", "point", "spot", "harmonic", "area", "environment"] = key(
-        ..., "Decides which of the other keys it takes"
+    type: Literal["ambient", "directional", "point", "spot", "harmonic", "area", "environment"] = (
+        key(..., "Decides which of the other keys it takes")
     )
-    intensity: Annotated[Any, shaped((), (3,))] | None = key(None, "One number or three; 1 if omitted")
+    intensity: Annotated[Any, shaped((), (3,))] | None = key(
+        None, "One number or three; 1 if omitted"
+    )
     position: Vector | None = key(None, "In the world")
     direction: Vector | None = key(None, "The way that the light travels")
     exponent: Weight | None = key(None, "How narrow a spot's beam is; 1 if omitted")
     falloff: bool | None = key(None, "False if a spot does not weaken with distance")
-    coefficients: Annotated[Any, shaped((9, 3))] | None = key(None, "Nine harmonics of three colours")
+    coefficients: Annotated[Any, shaped((9, 3))] | None = key(
+        None, "Nine harmonics of three colours"
+    )
     size: Positive | None = key(None, "The side of an area light's square")
     image: File | None = key(None, "An environment's latitude-longitude map")
 
@@ -233,7 +237,7 @@ class StageConfig(Section):
     )
     resolution: Positive | None = key(
         None,
-        "A share of the full size, or above 1 the longer side in pixels. By default, coarse to fine",
+        "A share of the full size or, above 1, the longer side. By default, coarse to fine",
     )
     losses: Losses | None = key(None, "In place of the top level's")
     steps: Count | None = key(None, "By default, an even share of what the other stages leave")
@@ -264,7 +268,8 @@ class Config(Section):
         {}, "Parameters that are set and not fitted, by dotted name: numbers, or a `.npy` file"
     )
     target: TargetConfig | None = key(
-        None, "What the views without files show. By default, the scene as written, without `values`"
+        None,
+        "What the views without files show. By default, the scene as written, without `values`",
     )
     parameters: dict[str, ParameterConfig] = key({}, "What is fitted, by dotted name")
     align: bool | None = key(
@@ -277,7 +282,9 @@ class Config(Section):
         "Whether each frame of a sequence starts from the last. By default it does, but for a "
         "search in a BOP scene",
     )
-    losses: Losses | None = key(None, "Weights by name. By default, from the targets that are there")
+    losses: Losses | None = key(
+        None, "Weights by name. By default, from the targets that are there"
+    )
     stages: Annotated[list[StageConfig], Field(min_length=1)] | None = key(
         None, "Fits that run in order, each from where the last ended"
     )

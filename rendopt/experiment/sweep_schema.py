@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
-from .fields import AtLeastOne, Count
-from .schema import Section
+from .fields import AtLeastOne, Count, Section
 
 
 def _starred(pattern: str) -> str:

@@ -21,11 +21,21 @@ LEAST_OVERLAP = 0.5
 
 
 @torch.no_grad()
-def judged(job: Job, goals: Sequence[Goal], findings: Mapping[str, Finding], outcome: Outcome) -> Outcome:
+def judged(
+    job: Job, goals: Sequence[Goal], findings: Mapping[str, Finding], outcome: Outcome
+) -> Outcome:
     if outcome.status not in ("converged", "finished"):
         return outcome
-    troubles = [f"'{name}' ended far from its target: only {own.trouble}" for name, own in findings.items() if own.trouble]
-    if goals and outcome.status == "converged" and (overlap := _overlap(job, goals[-1])) < LEAST_OVERLAP:
+    troubles = [
+        f"'{name}' ended far from its target: only {own.trouble}"
+        for name, own in findings.items()
+        if own.trouble
+    ]
+    if (
+        goals
+        and outcome.status == "converged"
+        and (overlap := _overlap(job, goals[-1])) < LEAST_OVERLAP
+    ):
         troubles.append(f"the fit stalled with render and target overlapping by only {overlap:.0%}")
     if not troubles:
         return outcome
@@ -46,13 +56,21 @@ def _overlap(job: Job, goal: Goal) -> float:
 
 @torch.no_grad()
 def object_poses(job: Job) -> dict[str, dict[str, Any]]:
-    return {name: {"pose": job.scene.world_from_object(name).tolist()} for name in job.scene.objects}
+    return {
+        name: {"pose": job.scene.world_from_object(name).tolist()} for name in job.scene.objects
+    }
 
 
 @torch.no_grad()
-def frame_record(job: Job, footage: Footage, findings: Mapping[str, Finding], outcome: Outcome) -> dict[str, Any]:
+def frame_record(
+    job: Job, footage: Footage, findings: Mapping[str, Finding], outcome: Outcome
+) -> dict[str, Any]:
     scene, objects = job.scene, object_poses(job)
-    moved = {name.rpartition(".")[0] for name in job.parameters if name.endswith((".pose", ".rotation", ".translation"))}
+    moved = {
+        name.rpartition(".")[0]
+        for name in job.parameters
+        if name.endswith((".pose", ".rotation", ".translation"))
+    }
     posed = [name for name in scene.objects if name in moved]
     if posed and any(shot.view.files for shot in footage.shots):
         for name, overlap in mask_overlaps(scene, posed, footage).items():
@@ -60,7 +78,7 @@ def frame_record(job: Job, footage: Footage, findings: Mapping[str, Finding], ou
     for name, finding in findings.items():
         objects[name]["residuals"] = finding.residuals
         objects[name]["alternatives"] = [pose.tolist() for pose in finding.alternatives]
-    ids, rows = bop_ids(job.experiment.config), []
+    ids, rows = bop_ids(job.experiment.config), list[list[Any]]()
     for shot, camera in zip(footage.shots, scene["cameras.pose"], strict=True):
         frame = shot.view.frame
         scene_id, image_id = shot.view.bop_ids or (0, shot.number if frame is None else frame)
@@ -84,4 +102,6 @@ def held_out_scores(job: Job) -> list[dict[str, float]]:
     if job.held_out is None:
         return []
     scores = view_scores(job.scene.seen_by(job.held_out.cameras), job.held_out)
-    return [{"view": shot.number} | own for shot, own in zip(job.held_out.shots, scores, strict=True)]
+    return [
+        {"view": shot.number} | own for shot, own in zip(job.held_out.shots, scores, strict=True)
+    ]

@@ -30,7 +30,9 @@ class MatrixCamera(Section):
     K: Matrix = key(..., "Intrinsics in pixels. A matrix is three rows, or nine numbers")
     R: Matrix = key([[1, 0, 0], [0, 1, 0], [0, 0, 1]], "Rotation from the world to the camera")
     t: Vector = key([0, 0, 0], "Translation from the world to the camera")
-    distortion: Distortion | None = key(None, "OpenCV's k1, k2, p1, p2, k3, k4, k5, k6, or the first few")
+    distortion: Distortion | None = key(
+        None, "OpenCV's k1, k2, p1, p2, k3, k4, k5, k6, or the first few"
+    )
     fisheye: bool = key(False, "Use OpenCV's fisheye model, whose `distortion` is k1 to k4")
     orthographic: bool = key(False, "K then takes x and y to pixels without dividing by z")
     width: Side | None = key(None, SIZE)
@@ -142,4 +144,6 @@ class BackgroundConfig(Section):
     threshold: Annotated[float, Field(gt=0, lt=1)] = key(
         0.1, "How far a pixel of the object differs from the border's colour, in sRGB from 0 to 1"
     )
-    closing: Count = key(0, "Gaps up to twice this many pixels wide, such as dark creases, are filled")
+    closing: Count = key(
+        0, "Gaps up to twice this many pixels wide, such as dark creases, are filled"
+    )

@@ -117,8 +117,10 @@ def _listed(experiment: Experiment, index: int, config: ViewConfig) -> Iterator[
         yield Shot(replace(view, **single), 0, ("views", index), config.keypoints or {})
 
 
-def _moments(named: dict[Keys, str], frame: int | None) -> list[tuple[int | None, dict[Keys, Path]]]:
-    """The files of each frame. Those of the first pattern are numbered, and the others match them."""
+def _moments(
+    named: dict[Keys, str], frame: int | None
+) -> list[tuple[int | None, dict[Keys, Path]]]:
+    """The files of each frame. The first pattern's are numbered, and the others match them."""
     patterns = [path for path in named.values() if "*" in path and not Path(path).is_file()]
     if not patterns:
         return [(frame, {keys: Path(path) for keys, path in named.items()})]
@@ -131,7 +133,10 @@ def _moments(named: dict[Keys, str], frame: int | None) -> list[tuple[int | None
     return [
         (
             (frame or 0) + k,
-            {keys: Path(p.replace("*", star, 1) if p in patterns else p) for keys, p in named.items()},
+            {
+                keys: Path(p.replace("*", star, 1) if p in patterns else p)
+                for keys, p in named.items()
+            },
         )
         for k, star in enumerate(stars)
     ]
@@ -146,7 +151,11 @@ def _check_size(path: Path, size: tuple[int, int], camera: Camera) -> None:
 
 def _camera(view: ViewConfig, size: tuple[int, int] | None) -> Camera:
     camera = view.camera
-    if size is None and not isinstance(camera, LookAtCamera) and not (camera.width and camera.height):
+    if (
+        size is None
+        and not isinstance(camera, LookAtCamera)
+        and not (camera.width and camera.height)
+    ):
         raise InputError("a camera with K needs `width` and `height`, or an image")
     size = size or (DEFAULT_SIDE, DEFAULT_SIDE)
     width, height = camera.width or size[0], camera.height or size[1]

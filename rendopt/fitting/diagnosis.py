@@ -1,4 +1,4 @@
-"""Says why an object starts where a view cannot show it: nearly always units, or an inverted pose."""
+"""Says why a view cannot show an object at its start: mostly units, or an inverted pose."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -106,7 +106,9 @@ def _evidence(camera: Camera, picture: Picture, name: str, alone: bool) -> Evide
 def _times(ratio: float) -> str:
     if 1 / WILD < ratio < WILD:
         return ""
-    return f"about {_power(max(ratio, 1 / ratio)):,.0f} times too {'large' if ratio > 1 else 'small'}"
+    return (
+        f"about {_power(max(ratio, 1 / ratio)):,.0f} times too {'large' if ratio > 1 else 'small'}"
+    )
 
 
 def _power(ratio: float) -> float:

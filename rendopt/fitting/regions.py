@@ -12,7 +12,7 @@ from .targets import Picture
 
 @torch.no_grad()
 def region(scene: Scene, view: int, names: Iterable[str], picture: Picture, margin: float) -> Box:
-    """The box round some objects and their masks, grown by a share of its size, within the frame."""
+    """The box round some objects and their masks, grown by a share of its size, in the frame."""
     camera, pose = scene.cameras[view], scene["cameras.pose"][view].float()
     frame = torch.tensor([camera.width, camera.height], device=scene.device)
     masks, corners = [picture.mask], []

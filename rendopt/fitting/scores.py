@@ -16,7 +16,9 @@ LARGEST_SIDE = 1024
 
 
 @torch.no_grad()
-def mask_overlaps(scene: Scene, names: Sequence[str], pictures: Iterable[Picture]) -> dict[str, float]:
+def mask_overlaps(
+    scene: Scene, names: Sequence[str], pictures: Iterable[Picture]
+) -> dict[str, float]:
     """The IoU of what is seen of each object with its mask, or else of all objects with theirs."""
     scene, areas = scene.copy(), {name: torch.zeros(2, device=scene.device) for name in names}
     scene.settings = RenderSettings(samples=1)
@@ -41,7 +43,7 @@ def mask_overlaps(scene: Scene, names: Sequence[str], pictures: Iterable[Picture
 
 @torch.no_grad()
 def view_scores(scene: Scene, pictures: Iterable[Picture]) -> list[dict[str, float]]:
-    """For each view: mask IoU, and the PSNR of sRGB colour and the depth's RMS error on the object."""
+    """For each view: mask IoU and, on the object, PSNR in sRGB and the depth's RMS error."""
     scores = []
     for view, picture in enumerate(pictures):
         rendering, images, own = render(scene, views=[view]), picture.images, {}

@@ -44,7 +44,9 @@ def render(
 
 def render_through(scene: Scene, viewport: Viewport) -> Rendering:
     check_lights(scene.settings.shading, {name: light.type for name, light in scene.lights.items()})
-    limits.check_samples(len(viewport.poses), viewport.width, viewport.height, scene.settings.samples)
+    limits.check_samples(
+        len(viewport.poses), viewport.width, viewport.height, scene.settings.samples
+    )
     rendering = _renderer_of(scene).render(scene, viewport)
     if (film := viewport.film) is None:
         return rendering
@@ -68,7 +70,9 @@ def rasterize(
 
 
 def rasterize_through(scene: Scene, viewport: Viewport) -> Fragments:
-    limits.check_samples(len(viewport.poses), viewport.width, viewport.height, scene.settings.samples)
+    limits.check_samples(
+        len(viewport.poses), viewport.width, viewport.height, scene.settings.samples
+    )
     rasteriser: Rasteriser = scene.cache.setdefault("raster", Rasteriser())
     return rasteriser.fragments(scene, viewport)
 

@@ -109,7 +109,7 @@ def _pair(rendering: Rendering, row: int, has: dict[str, Tensor]) -> tuple[Tenso
         return _rgba(has["color"], has["mask"]), _rgba(rendering.color[row], mask)
     if "depth" in has and (measured := has["depth"] > 0).any():
         depths = has["depth"][measured]
-        near, far = depths[:: len(depths) // 9999 + 1].quantile(depths.new_tensor([0.0, 0.9]))
+        near, far = depths.min(), (2 * depths.median() - depths.min()).minimum(depths.max())
 
         def grey(depth: Tensor, coverage: Tensor) -> Tensor:
             closeness = 0.8 - 0.7 * (depth - near) / (far - near).clamp_min(1e-3 * far)

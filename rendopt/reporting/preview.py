@@ -12,17 +12,21 @@ from ..scene import RenderSettings, Scene
 from .pictures import sheet, shown
 from .window import Crop, Pane, fitted
 
-
 LARGEST_PANEL, LARGEST_OVERLAY, SMALLEST_OVERLAY = 800, 1024, 512
 
 
 @torch.no_grad()
-def write_preview(folder: Path, scene: Scene, view: int, number: int, crop: Crop, photos: bool) -> None:
+def write_preview(
+    folder: Path, scene: Scene, view: int, number: int, crop: Crop, photos: bool
+) -> None:
     """A sheet of one view's target, render, difference and overlay, and its bare render."""
     whole = scene.cameras[view].width, scene.cameras[view].height
     size = fitted(whole, min(max(whole), LARGEST_PANEL))
     comparison = Pane.of(scene, [(view, (0, 0, *whole))], size, crop, photos).compare()
-    panels = comparison.panels() | {"render": shown(comparison.render), "overlay": comparison.overlay()}
+    panels = comparison.panels() | {
+        "render": shown(comparison.render),
+        "overlay": comparison.overlay(),
+    }
     sheet(panels, f"view {number}, at the start").save(folder / f"compare_{number:03}.png")
     rendering = render(scene, views=[view])
     save_image(folder / f"render_{number:03}.png", rendering.color[0], rendering.mask[0])

@@ -36,7 +36,12 @@ class Pane:
 
     @classmethod
     def of(
-        cls, scene: Scene, boxes: Sequence[tuple[int, Box]], size: tuple[int, int], crop: Crop, photos: bool
+        cls,
+        scene: Scene,
+        boxes: Sequence[tuple[int, Box]],
+        size: tuple[int, int],
+        crop: Crop,
+        photos: bool,
     ) -> "Pane":
         views, own = [view for view, _ in boxes], [shaped(box, *size) for _, box in boxes]
         pictures = [crop(view, box, *size) for view, box in zip(views, own, strict=True)]

@@ -36,6 +36,9 @@ class Scene(Displayable):
             built anew from the same tensors at every step can share one, and save that work.
     """
 
+    written_intrinsics: Tensor
+    written_poses: Tensor
+
     def __init__(
         self,
         objects: Mapping[str, SceneObject],

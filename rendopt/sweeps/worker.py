@@ -56,8 +56,11 @@ def _fit(document: Document, out: Path) -> Reply:
     with warnings.catch_warnings(record=True) as caught, recording() as read:
         warnings.simplefilter("always", RendoptWarning)
         try:
-            set_aside(out)
-            run.fit(checked(out.name, document), out=out, progress=False)
+            if (out / "checkpoint.pt").exists():
+                run.resume(out, progress=False)
+            else:
+                set_aside(out)
+                run.fit(checked(out.name, document), out=out, progress=False)
         except (InputError, FitError, OSError) as fault:
             error = str(fault)
         except Exception as fault:
