@@ -16,6 +16,7 @@ LAYERS = [
     "leaves",
     "names",
     "redner_setup",
+    "compute",
     "geometry",
     "scene",
     "formats",

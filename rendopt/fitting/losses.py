@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn.functional import conv2d, l1_loss, mse_loss
 
 from ..renderers import Rendering
+from ..renderers.raster.kernels.comparing import ROBUST_SCALE
 from ..scene import Scene
 from .targets import Targets
 
-ROBUST_SCALE = 0.1
 SSIM_TAPS, SSIM_SIGMA = 11, 1.5
 
 

@@ -11,6 +11,7 @@ from ..renderers import Rendering, Viewport, render_through
 from ..scene import Scene
 from ..scene.smooth_steps import smoothing_of
 from . import priors
+from .fusion import Fusion
 from .losses import image_loss, keypoint_loss
 from .records import Objective, Stage
 from .targets import Targets
@@ -64,6 +65,7 @@ def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objectiv
     unrendered = {name: make(scene) for name, make in PRIORS.items() if name in goal.weights}
     if "keypoints" in goal.weights:
         unrendered["keypoints"] = lambda: keypoint_loss(scene, goal.targets)
+    of_images = {name: own for name, own in goal.weights.items() if name not in unrendered}
     all_views = batches(scene, goal.batch)
 
     def objective(stage: int, shrink: int) -> Callable[[list[int] | None], dict[str, Tensor]]:
@@ -72,21 +74,25 @@ def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objectiv
             goal.targets if size == (scene.width, scene.height) else goal.targets.resized(*size)
         )
 
+        fusion = Fusion.of(scene, targets, of_images)
+
         def loss(views: list[int] | None) -> dict[str, Tensor]:
             for smoothing in smoothings:
                 smoothing.stage = stage
-            terms = {name: term() for name, term in unrendered.items()}
-            if len(terms) < len(goal.weights):
-                viewport = Viewport.of(scene, views, *size, (scene.width, scene.height))
-                rendering, own = render_through(scene, viewport), targets.of(views)
-                for name in (name for name in goal.weights if name not in unrendered):
-                    if name in goal.functions:
-                        terms[name] = goal.functions[name](rendering, scene)
-                    else:
-                        terms[name] = image_loss(
-                            name, LOSS_TARGETS[name], rendering, own, scene.size
-                        )
-            return {name: weight * terms[name] for name, weight in goal.weights.items()}
+            terms = {name: goal.weights[name] * term() for name, term in unrendered.items()}
+            if not of_images:
+                return terms
+            viewport = Viewport.of(scene, views, *size, (scene.width, scene.height))
+            if fusion is not None:
+                return terms | fusion(viewport, views)
+            rendering, own = render_through(scene, viewport), targets.of(views)
+            for name, weight in of_images.items():
+                if name in goal.functions:
+                    terms[name] = weight * goal.functions[name](rendering, scene)
+                else:
+                    kind = LOSS_TARGETS[name]
+                    terms[name] = weight * image_loss(name, kind, rendering, own, scene.size)
+            return terms
 
         return loss
 

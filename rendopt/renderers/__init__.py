@@ -16,6 +16,7 @@ __all__ = [
     "Rendering",
     "Viewport",
     "illuminate",
+    "rasteriser_of",
     "rasterize",
     "rasterize_through",
     "render",
@@ -73,8 +74,12 @@ def rasterize_through(scene: Scene, viewport: Viewport) -> Fragments:
     limits.check_samples(
         len(viewport.poses), viewport.width, viewport.height, scene.settings.samples
     )
+    return rasteriser_of(scene).fragments(scene, viewport)
+
+
+def rasteriser_of(scene: Scene) -> Rasteriser:
     rasteriser: Rasteriser = scene.cache.setdefault("raster", Rasteriser())
-    return rasteriser.fragments(scene, viewport)
+    return rasteriser
 
 
 def _renderer_of(scene: Scene) -> Renderer:

@@ -1,13 +1,14 @@
 """The pinhole cameras through which one render looks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..names import CAMERAS
 from ..scene import Camera, Scene
 from .film import Film, behind_lenses
 
@@ -25,6 +26,7 @@ class Viewport:
     height: int
     orthographic: bool
     film: Film | None = None
+    _onto: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(
@@ -39,6 +41,27 @@ class Viewport:
 
         That is then resampled to `width` and `height`.
         """
+        written = scene.written_poses, scene.written_intrinsics
+        fixed = not any(name.startswith(f"{CAMERAS}.") for name in scene.bound)
+        if not fixed or any(own.requires_grad for own in written) or torch.is_inference_mode_enabled():
+            return cls._made(scene, views, width, height, canvas)
+        key = id(written[0]), views and tuple(views), width, height, canvas
+        if (kept := scene.cache.get("viewport", (None,)))[0] != key:
+            # The poses are kept too, so that no other tensor can take their id.
+            kept = key, cls._made(scene, views, width, height, canvas), written
+            scene.cache["viewport"] = kept
+        made: Self = kept[1]
+        return made
+
+    @classmethod
+    def _made(
+        cls,
+        scene: Scene,
+        views: list[int] | None,
+        width: int | None,
+        height: int | None,
+        canvas: tuple[int, int] | None,
+    ) -> Self:
         count = len(scene.cameras)
         if views is not None and (not views or not all(-count <= v < count for v in views)):
             raise InputError(f"views must be a list of numbers below {count}, not {views}")
@@ -95,6 +118,18 @@ class Viewport:
         return self.intrinsics @ (
             self.poses[:, [0, 1, 3]] if self.orthographic else self.poses[:, :3]
         )
+
+    def onto_samples(self, grid: int) -> tuple[Tensor, Tensor]:
+        """The (views, 4, 3) columns of `projections` onto a grid of samples in each pixel.
+
+        With the float32 (views,) width of a sample at depth 1.
+        """
+        if grid not in self._onto:
+            whole = self.projections
+            rows = torch.cat([whole[:, :2] * grid + whole[:, 2:] * ((grid - 1) / 2), whole[:, 2:]], 1)
+            widths = 1 / (grid * self.intrinsics[:, 0, 0].detach())
+            self._onto[grid] = rows.mT.contiguous(), widths.float()
+        return self._onto[grid]
 
     @property
     def eyes(self) -> Tensor:

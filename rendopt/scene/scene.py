@@ -126,9 +126,13 @@ class Scene(Displayable):
     def vertices(self, name: str) -> Tensor:
         """An object's (V, 3) positions in the world."""
         rotation, translation = self._placement(name)
+        linear = rotation * self[f"{name}.scale"]
+        return torch.addmm(translation, self.own_vertices(name), linear.T)
+
+    def own_vertices(self, name: str) -> Tensor:
+        """An object's (V, 3) positions in its own frame, with its vertex translation."""
         deformed = self._deformed(name)
-        local = self.objects[name].mesh.vertices if deformed is None else deformed
-        return torch.addmm(translation, local, (rotation * self[f"{name}.scale"]).T)
+        return self.objects[name].mesh.vertices if deformed is None else deformed
 
     def normals(self, name: str) -> Tensor:
         """An object's normals in the world, indexed by its mesh's `shading_normals.faces`."""

@@ -43,7 +43,7 @@ class Fragments:
     @cached_property
     def position(self) -> Tensor:
         """In the world."""
-        return self.interpolate(self._seen.vertices)
+        return self.interpolate(self._seen.geometry.world_vertices)
 
     @cached_property
     def view(self) -> Tensor:

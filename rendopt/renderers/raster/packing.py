@@ -9,7 +9,7 @@ from torch import Tensor
 from ...geometry.topology import face_parts
 from ...scene import Material, Mesh, Scene
 from . import pyramids
-from .kernels.portable import f32
+from ...compute.portable import f32
 from .kernels.shading import ALBEDO, ATTRIBUTE, Surface
 from .visible import Topology
 
@@ -29,11 +29,12 @@ class Packer:
 
         def build() -> Topology:
             arrays = ((m.vertices.detach().cpu().numpy(), m.faces.cpu().numpy()) for m in meshes)
-            parts = [torch.from_numpy(face_parts(*pair)) for pair in arrays]
+            own = [torch.from_numpy(face_parts(*pair)) for pair in arrays]
+            parts = _stacked(own, [int(p.max()) + 1 for p in own]).to(scene.device) + 1.0
             return Topology(
                 faces=_stacked([m.faces for m in meshes], vertex_counts),
                 materials=_stacked([m.material_indices for m in meshes], material_counts),
-                parts=_stacked(parts, [int(p.max()) + 1 for p in parts]).to(scene.device),
+                parts=parts if parts.max() > 1 else parts[:0],
                 material_count=sum(material_counts),
             )
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ...errors import InputError
-from .backend import backend_for
+from ...compute.backend import backend_for
 from .kernels.texture import Resampling, resample
 
 Level = tuple[int, int, int]

@@ -1,17 +1,17 @@
 """A batch of views as every kernel sees it, and the geometry of a sample in a triangle.
 
 Kernels work on a grid of samples, ``grid`` by ``grid`` to a pixel, with sample centres at integers.
-A projected vertex is the homogeneous point ``(x z, y z, z)``: it is never divided by its depth, so
-triangles that pass behind the camera need no special handling. Nearness is inverse depth, which is
-linear across a triangle on screen. An orthographic camera has z = 1 throughout, and its nearness
-falls linearly from 1 at the camera.
+A projected vertex is ``(x, y, nearness)``. Nearness is inverse depth, which is linear across a
+triangle on screen. It is negative behind the camera, and every formula here holds with that sign,
+so triangles that pass behind the camera need no clipping. An orthographic camera's nearness falls
+linearly from 1 at the camera.
 """
 
 import math
 from typing import NamedTuple
 
-from .portable import ONE, ZERO, Array, f32, i64, portable
-from .vectors import (
+from ....compute.portable import ONE, ZERO, Array, f32, f64, i64, portable
+from ....compute.vectors import (
     Triple,
     Vec3,
     add,
@@ -19,14 +19,19 @@ from .vectors import (
     bits_float,
     corners,
     cross,
-    dot,
     double,
     gather,
+    most,
+    mul,
     present,
     scale,
+    sub,
 )
 
+TINY = f32(1e-30)
 FACE_BITS = 0xFFFFFFFF
+SLACK = 40
+"""Unused samples at each end of a buffer, so that a neighbour can be read before it is ruled out."""
 
 # Coplanar faces have depths that differ by rounding alone. To give all their samples to one of
 # them, nearness is scaled by a little more than rounding: in favour of faces that front the
@@ -48,11 +53,11 @@ class Frame(NamedTuple):
     face_materials: Array
     """int32 (faces,)."""
     points: Array
-    """float32 (views, vertices, 3): projected vertices."""
+    """float32 (views, vertices, 3): x, y and nearness."""
     windows: Array
     """int64 (views, 4): negated left and top, then right and bottom, of the vertices' bounds."""
     keys: Array
-    """int64 (views, rows, columns): the visibility buffer, defined only within `window`.
+    """int64, by `sample_index`: the visibility buffer, defined only within `window`.
 
     A key holds the bits of nearness above the inverted face number, so that the largest key
     is the nearest surface, and the first face among equals. Zero is the background.
@@ -88,7 +93,12 @@ def window(frame: Frame, view: int, margin: int) -> Window:
 
 @portable
 def sample_index(frame: Frame, view: int, x: int, y: int) -> int:
-    return (view * frame.height * frame.grid + y) * frame.width * frame.grid + x
+    """A row of samples is stored as `grid` runs, each with one sample of every pixel.
+
+    So the like neighbours of a run are a run too, and a CPU takes several of them at a time.
+    """
+    run = (view * frame.height * frame.grid + y) * frame.grid + (x & frame.grid - 1)
+    return SLACK + run * frame.width + pixel_of(x, frame.grid)
 
 
 @portable
@@ -129,20 +139,43 @@ def triangle_lines(frame: Frame, view: int, face: int) -> Lines:
     exactly opposite lines for it, with or without fused multiply-adds.
     """
     points = projected(frame, view, face)
-    a, b, c = double(points.a), double(points.b), double(points.c)
+    a, b, c = _flat(points.a), _flat(points.b), _flat(points.c)
     bc, ca, ab = cross(b, c), cross(c, a), cross(a, b)
-    volume = dot(a, bc)
-    step = min(MATERIAL_BIAS, MATERIAL_BIAS_RANGE / frame.material_count)
-    bias = 1.0 - step * i64(at(frame.face_materials, face))
-    if volume > 0.0:
-        bias -= BACK_FACE_BIAS
+    area, own = twice_area(points), Vec3(f64(points.a.z), f64(points.b.z), f64(points.c.z))
     nearness = Vec3(0.0, 0.0, 0.0)
-    if 0.0 < abs(volume) < math.inf:
-        own = _corner_nearness(frame, view, face)
+    if 0.0 < abs(area) < math.inf:
         total = add(scale(bc, own.x), add(scale(ca, own.y), scale(ab, own.z)))
-        nearness = scale(total, bias / volume)
-    sign = 1.0 if volume > 0.0 else -1.0
-    return Lines(Triple(scale(bc, sign), scale(ca, sign), scale(ab, sign)), nearness)
+        nearness = scale(total, bias(frame, face, area * own.x * own.y * own.z > 0.0) / area)
+    edges = Triple(
+        scale(bc, _sign(area * own.x)), scale(ca, _sign(area * own.y)), scale(ab, _sign(area * own.z))
+    )
+    return Lines(edges, nearness)
+
+
+@portable
+def twice_area(points: Triple) -> float:
+    """Negative for a triangle that is counter-clockwise as seen."""
+    a, b, c = double(points.a), double(points.b), double(points.c)
+    return (b.x - a.x) * (c.y - a.y) - (b.y - a.y) * (c.x - a.x)
+
+
+@portable
+def bias(frame: Frame, face: int, from_behind: bool) -> float:
+    behind = BACK_FACE_BIAS * i64(from_behind)
+    if frame.material_count == 1:
+        return 1.0 - behind
+    step = min(MATERIAL_BIAS, MATERIAL_BIAS_RANGE / frame.material_count)
+    return 1.0 - behind - step * i64(at(frame.face_materials, face))
+
+
+@portable
+def _flat(point: Vec3) -> Vec3:
+    return Vec3(f64(point.x), f64(point.y), 1.0)
+
+
+@portable
+def _sign(value: float) -> float:
+    return 1.0 if value > 0.0 else -1.0
 
 
 @portable
@@ -152,15 +185,9 @@ def depth_row(frame: Frame, view: int) -> Vec3:
 
 
 @portable
-def _corner_nearness(frame: Frame, view: int, face: int) -> Vec3:
-    """Nearness times z, at each corner."""
-    if not present(frame.depth_rows):
-        return Vec3(1.0, 1.0, 1.0)
-    row, offset = depth_row(frame, view), at(frame.depth_rows, 4 * view + 3)
-    a, b, c = gather(frame.vertices, corners(frame.faces, face, 0))
-    return Vec3(
-        dot(row, double(a)) + offset, dot(row, double(b)) + offset, dot(row, double(c)) + offset
-    )
+def foreshortening(frame: Frame, nearness: float) -> float:
+    """One over a point's last homogeneous coordinate."""
+    return ONE if present(frame.depth_rows) else nearness
 
 
 class Hit(NamedTuple):
@@ -168,7 +195,6 @@ class Hit(NamedTuple):
 
     weights: Vec3
     """Perspective-correct barycentric coordinates."""
-    depth: float
     facing: float
     """1 for a face that is counter-clockwise as seen, -1 for one seen from behind."""
     along_x: Vec3
@@ -177,28 +203,21 @@ class Hit(NamedTuple):
 
 
 @portable
-def locate(points: Triple, x: int, y: int) -> Hit:
-    a, b, c = _centred(points.a, x, y), _centred(points.b, x, y), _centred(points.c, x, y)
-    bc, ca, ab = cross(b, c), cross(c, a), cross(a, b)
-    facing = ONE if bc.z + ca.z + ab.z < ZERO else -ONE
+def locate(frame: Frame, view: int, face: int, x: int, y: int) -> Hit:
+    points = projected(frame, view, face)
+    # With the screen's origin moved to the sample, single precision is enough.
+    origin = Vec3(f32(x), f32(y), ZERO)
+    a, b, c = sub(points.a, origin), sub(points.b, origin), sub(points.c, origin)
+    near = Vec3(foreshortening(frame, a.z), foreshortening(frame, b.z), foreshortening(frame, c.z))
+    areas = mul(near, Vec3(b.x * c.y - b.y * c.x, c.x * a.y - c.y * a.x, a.x * b.y - a.y * b.x))
+    sign = -ONE if areas.x + areas.y + areas.z < ZERO else ONE
     # Rounding can put a sample just outside a sliver. Clamping keeps the weights convex.
-    areas = Vec3(max(-facing * bc.z, ZERO), max(-facing * ca.z, ZERO), max(-facing * ab.z, ZERO))
-    total = areas.x + areas.y + areas.z
-    if not total > f32(1e-36):
-        nowhere = Vec3(ZERO, ZERO, ZERO)
-        return Hit(Vec3(ONE, ZERO, ZERO), max(a.z, max(b.z, c.z)), facing, nowhere, nowhere)
-    inverse = ONE / total
-    weights = scale(areas, inverse)
+    areas = Vec3(most(sign * areas.x, TINY), most(sign * areas.y, TINY), most(sign * areas.z, TINY))
+    inverse = ONE / (areas.x + areas.y + areas.z)
+    rates = scale(near, sign * inverse)
     return Hit(
-        weights,
-        a.z + (b.z - a.z) * weights.y + (c.z - a.z) * weights.z,
-        facing,
-        scale(Vec3(bc.x, ca.x, ab.x), -facing * inverse),
-        scale(Vec3(bc.y, ca.y, ab.y), -facing * inverse),
+        scale(areas, inverse),
+        sign if (a.z < ZERO) ^ (b.z < ZERO) ^ (c.z < ZERO) else -sign,
+        mul(rates, Vec3(b.y - c.y, c.y - a.y, a.y - b.y)),
+        mul(rates, Vec3(c.x - b.x, a.x - c.x, b.x - a.x)),
     )
-
-
-@portable
-def _centred(point: Vec3, x: int, y: int) -> Vec3:
-    """A point with the screen's origin moved to a sample, where single precision is enough."""
-    return Vec3(point.x - f32(x) * point.z, point.y - f32(y) * point.z, point.z)

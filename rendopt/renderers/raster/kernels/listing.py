@@ -5,10 +5,11 @@ Listed values are stored as three planes of n numbers each. An item is a row of 
 
 from typing import NamedTuple
 
+from .comparing import pull_at
 from .frame import Frame, key_face, locate, pixel_of, projected, sample_index, window
-from .portable import ONE, Array, Team, atomic_count, f32, i64, portable, u64
+from ....compute.portable import ONE, Array, Team, atomic_count, f32, i64, portable, u64
 from .shading import Surface, SurfaceAdjoint, value_adjoint, value_at
-from .vectors import Vec3, at, load, scale, store
+from ....compute.vectors import at, load_planar, store_planar
 
 
 class Listing(NamedTuple):
@@ -58,8 +59,8 @@ def paint(item: int, team: Team, frame: Frame, surface: Surface, job: Painting) 
     for n in range(at(job.starts, item) + team.lane, at(job.starts, item + 1), team.lanes):
         x, y = i64(at(job.columns, n)), i64(at(job.rows, n))
         face = key_face(at(frame.keys, sample_index(frame, view, x, y)))
-        hit = locate(projected(frame, view, face), x, y)
-        _put(job.planes, n, value_at(frame, surface, face, hit))
+        hit = locate(frame, view, face, x, y)
+        store_planar(job.planes, n, len(job.planes) // 3, value_at(frame, surface, face, hit))
 
 
 @portable
@@ -70,8 +71,8 @@ def paint_adjoint(
     for n in range(at(job.starts, item) + team.lane, at(job.starts, item + 1), team.lanes):
         x, y = i64(at(job.columns, n)), i64(at(job.rows, n))
         face = key_face(at(frame.keys, sample_index(frame, view, x, y)))
-        hit = locate(projected(frame, view, face), x, y)
-        value_adjoint(frame, surface, face, hit, _get(job.planes, n), out, team.slot)
+        hit = locate(frame, view, face, x, y)
+        value_adjoint(frame, surface, face, hit, load_planar(job.planes, n, len(job.planes) // 3), out, team.slot)
 
 
 @portable
@@ -80,16 +81,15 @@ def place(item: int, team: Team, frame: Frame, listing: Listing, job: Planes) ->
     view = item // frame.height
     for n in range(at(listing.starts, item) + team.lane, at(listing.starts, item + 1), team.lanes):
         index = sample_index(frame, view, i64(at(listing.columns, n)), i64(at(listing.rows, n)))
-        store(job.image, index, _get(job.planes, n))
+        store_planar(job.image, index, len(frame.keys), load_planar(job.planes, n, len(job.planes) // 3))
 
 
 @portable
 def pick(item: int, team: Team, frame: Frame, listing: Listing, job: Planes) -> None:
     """Give each listed sample its share of its pixel's adjoint, from `image`."""
-    share = ONE / f32(frame.grid * frame.grid)
     for n in range(at(listing.starts, item) + team.lane, at(listing.starts, item + 1), team.lanes):
-        pixel = item * frame.width + pixel_of(i64(at(listing.columns, n)), frame.grid)
-        _put(job.planes, n, scale(load(job.image, pixel), share))
+        x = pixel_of(i64(at(listing.columns, n)), frame.grid)
+        store_planar(job.planes, n, len(job.planes) // 3, pull_at(frame, job.image, item, x).value)
 
 
 @portable
@@ -114,17 +114,3 @@ def _next(cursors: Array, item: int, team: Team) -> int:
         return atomic_count(cursors, item)
     cursors[u64(item)] += 1
     return i64(at(cursors, item)) - 1
-
-
-@portable
-def _get(planes: Array, n: int) -> Vec3:
-    count = len(planes) // 3
-    return Vec3(at(planes, n), at(planes, count + n), at(planes, 2 * count + n))
-
-
-@portable
-def _put(planes: Array, n: int, value: Vec3) -> None:
-    count = len(planes) // 3
-    planes[u64(n)] = value.x
-    planes[u64(count + n)] = value.y
-    planes[u64(2 * count + n)] = value.z

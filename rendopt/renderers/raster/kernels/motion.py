@@ -4,43 +4,17 @@ Between any two neighbouring samples lies a small step in the image. If that ste
 of them, the other's value takes its place, and the loss changes by the height of the step times the
 adjoint at that place. `slide` moves each step with the nearer of its two surfaces, which covers
 silhouettes, occlusions and sliding texture alike, with no list of edges and at any triangle size.
-`contact` then corrects the few steps at which two surfaces touch or cut through each other.
+`_contact` then corrects the few steps at which two surfaces touch or cut through each other.
 """
 
-import math
 from typing import NamedTuple
 
-from .frame import (
-    Frame,
-    depth_row,
-    key_face,
-    key_nearness,
-    locate,
-    pixel_of,
-    projected,
-    sample_index,
-    triangle_lines,
-    window,
-)
-from .portable import HALF, ONE, ZERO, Array, Team, f32, f64, portable
-from .vectors import (
-    Vec3,
-    add,
-    at,
-    corners,
-    dot,
-    double,
-    gather,
-    interpolate,
-    interpolate_adjoint,
-    lerp,
-    load,
-    present,
-    scale,
-    scatter,
-    slot_start,
-    sub,
-)
+import numpy as np
+
+from ....compute.portable import HALF, ONE, ZERO, Array, Team, f32, f64, i64, portable, reordered, u64
+from ....compute.vectors import Vec3, add, at, corners, dot, double, interpolate_adjoint, lerp, load, load_planar, present, scale, scatter, slot_start, sub
+from .comparing import Pull, pull_at
+from .frame import Frame, depth_row, foreshortening, key_face, key_nearness, locate, pixel_of, sample_index, triangle_lines, window
 
 # The least difference in slope (about radians) at which two planes count as cutting each other. The
 # line where they meet is ill-defined below that, and a connected surface has gentle folds all over.
@@ -48,97 +22,62 @@ CUT_WITHIN_A_PART = 0.25
 CUT_BETWEEN_PARTS = 0.002
 
 
-class Pull(NamedTuple):
-    """The adjoint of an image, and what is needed to turn it into motion."""
+class Steps(NamedTuple):
+    """An image's samples and its adjoint."""
 
-    pixels: Array
-    coverage: Array
     samples: Array
-    """The values that `shade` stored."""
-    parts: Array
-    """int32 (faces,): the connected part of each face."""
+    """What `shade` stored."""
+    pulls: Array
     slopes: Array
     """float32 (views,): what a surface at 45 degrees adds to nearness in a sample, at depth 1."""
+    scratch: Array
+    """float32 (rooms, 4, width)."""
 
 
 class Gradient(NamedTuple):
-    vertices: Array
-    """float64 (slots, vertices, 3). Empty if not wanted."""
-    projections: Array
-    """float64 (slots, views, 4, 3). Empty if not wanted."""
+    sums: Array
+    """float64: (slots, vertices, 3) for `slide`, and (slots, views, 4, 3) for `slide_rigidly`."""
 
 
 class Sample(NamedTuple):
     key: int
     value: Vec3
-    """Zero for the background."""
+    part: float
+    """All are zero for the background."""
 
 
-class Line(NamedTuple):
-    """A place in a row or column of an image."""
+class Side(NamedTuple):
+    """The way from a run of samples to their neighbours on one side."""
 
-    position: int
-    length: int
-    stride: int
-
-
-@portable
-def slide(item: int, team: Team, frame: Frame, pull: Pull, out: Gradient) -> None:
-    """Give each sample in a row of pixels the steps that it owns."""
-    view, y, grid = item // frame.height, item % frame.height, frame.grid
-    area = window(frame, view, 0)
-    if not area.top <= y < area.bottom:
-        return
-    columns, rows = frame.width * grid, frame.height * grid
-    share = ONE / f32(grid * grid)
-    for row in range(y * grid, (y + 1) * grid):
-        for column in range(area.left * grid + team.lane, area.right * grid, team.lanes):
-            index = sample_index(frame, view, column, row)
-            if not at(frame.keys, index):
-                continue
-            here, pixel = _sample(frame, pull, index), item * frame.width + pixel_of(column, grid)
-            # At the frame's border a sample is its own neighbour, which makes no step.
-            left = _sample(frame, pull, index - min(column, 1))
-            right = _sample(frame, pull, index + min(columns - 1 - column, 1))
-            up = _sample(frame, pull, index - columns * min(row, 1))
-            down = _sample(frame, pull, index + columns * min(rows - 1 - row, 1))
-            across, downward = Line(column, columns, 1), Line(row, rows, frame.width)
-            along_x = _owned(here, left) * _step(pull, here, left, pixel, across, -1, grid)
-            along_x -= _owned(here, right) * _step(pull, here, right, pixel, across, 1, grid)
-            along_y = _owned(here, up) * _step(pull, here, up, pixel, downward, -1, grid)
-            along_y -= _owned(here, down) * _step(pull, here, down, pixel, downward, 1, grid)
-            if along_x != ZERO or along_y != ZERO:
-                push = Push(along_x * share, along_y * share, Vec3(ZERO, ZERO, ZERO), ZERO)
-                _move(frame, out, team.slot, Spot(view, key_face(here.key), column, row), push)
+    offset: int
+    """Of the neighbours in the buffers."""
+    first: int
+    last: int
+    """The pixels whose sample has such a neighbour within the frame."""
+    rows: int
+    columns: int
+    blend: float
+    """The step between the two lies this share of the way to the pixel that is so far on."""
 
 
-@portable
-def contact(item: int, team: Team, frame: Frame, pull: Pull, out: Gradient) -> None:
-    """Look for contacts between each sample in a row of pixels and the next, across and down."""
-    view, y, grid = item // frame.height, item % frame.height, frame.grid
-    area = window(frame, view, 0)
-    if not area.top <= y < area.bottom:
-        return
-    columns, rows = frame.width * grid, frame.height * grid
-    # A cut that runs nearly along a row shows little of its fold there, so look for less.
-    fold = f32(CUT_WITHIN_A_PART / 3) * at(pull.slopes, view)
-    for row in range(y * grid, (y + 1) * grid):
-        for column in range(area.left * grid + team.lane, area.right * grid, team.lanes):
-            index = sample_index(frame, view, column, row)
-            key = at(frame.keys, index)
-            if not key:
-                continue
-            across = _may_touch(frame, pull, index, Line(column, columns, 1), fold)
-            down = _may_touch(frame, pull, index, Line(row, rows, columns), fold)
-            for dy in range(0 if across else 1, 2 if down else 1):
-                _correct(frame, pull, out, team.slot, Spot(view, key_face(key), column, row), dy)
+class Run(NamedTuple):
+    """One sample of each pixel in a row."""
+
+    camera: int
+    pixel_row: int
+    """Counted over all views."""
+    column: int
+    row: int
+    """Of the first pixel's sample."""
+    start: int
+    """Its index."""
 
 
 class Spot(NamedTuple):
     """The point of a face that is seen at a sample."""
 
     camera: int
-    face: int
+    key: int
     x: int
     y: int
 
@@ -156,129 +95,222 @@ class Push(NamedTuple):
 
 
 @portable
-def _sample(frame: Frame, pull: Pull, index: int) -> Sample:
-    key = at(frame.keys, index)
-    return Sample(key, load(pull.samples, index) if key else Vec3(ZERO, ZERO, ZERO))
+def slide(item: int, team: Team, frame: Frame, steps: Steps, out: Gradient) -> None:
+    """Give the vertices the steps that each sample in a row of pixels owns."""
+    area, width = window(frame, item // frame.height, 0), frame.width
+    if not area.top <= item % frame.height < area.bottom:
+        return
+    scratch, room = steps.scratch, 4 * width * team.room
+    for number in range(frame.grid * frame.grid):
+        run = _run(frame, item, number)
+        left, right, up, down = _sides(frame, run)
+        # These loops have no branch, so a CPU takes several samples at a time.
+        for x in range(area.left + team.lane, area.right, team.lanes):
+            scratch[u64(room + x)] = _push(frame, steps, run, x, left, right)
+        for x in range(area.left + team.lane, area.right, team.lanes):
+            scratch[u64(room + width + x)] = _push(frame, steps, run, x, up, down)
+        for dy in range(2):
+            before, after = (up, down) if dy else (left, right)
+            beyond = _side(frame, run, 2 - 2 * dy, 2 * dy)
+            for x in range(area.left + team.lane, area.right, team.lanes):
+                touches = _may_touch(frame, steps, run, x, before, after, beyond)
+                scratch[u64(room + (2 + dy) * width + x)] = ONE if touches else ZERO
+        for x in range(area.left + team.lane, area.right, team.lanes):
+            key = at(frame.keys, run.start + x)
+            if key:
+                spot = Spot(run.camera, key, run.column + x * frame.grid, run.row)
+                along_x, along_y = at(scratch, room + x), at(scratch, room + width + x)
+                if (along_x != ZERO) | (along_y != ZERO):
+                    push = Push(along_x, along_y, Vec3(ZERO, ZERO, ZERO), ZERO)
+                    _move(frame, out, team.slot, spot, push)
+                across, below = at(scratch, room + 2 * width + x), at(scratch, room + 3 * width + x)
+                if across + below:
+                    for dy in range(0 if across else 1, 2 if below else 1):
+                        step = _step(frame, steps, run, x, down if dy else right)
+                        _contact(frame, steps, out, team.slot, spot, dy, step)
+
+
+@reordered
+def slide_rigidly(item: int, team: Team, frame: Frame, steps: Steps, out: Gradient) -> None:
+    """Sum a row's steps into the 12 numbers that say what any motion of the whole scene does.
+
+    They are the gradient of a matrix from ``(x, y, 1, nearness)`` to homogeneous samples. No face
+    is looked up, and surfaces that move together change nothing where they touch.
+    """
+    area = window(frame, item // frame.height, 0)
+    if not area.top <= item % frame.height < area.bottom:
+        return
+    for number in range(frame.grid * frame.grid):
+        run = _run(frame, item, number)
+        left, right, up, down = _sides(frame, run)
+        across = _moments(frame, steps, run, team, area.left, area.right, left, right)
+        below = _moments(frame, steps, run, team, area.left, area.right, up, down)
+        y, i = f64(run.row), slot_start(team.slot, len(frame.projections) // 3) + 4 * run.camera
+        plain = Vec3(across.plain, below.plain, -across.by_x - y * below.plain)
+        scatter(out.sums, i, Vec3(across.by_x, below.by_x, -across.by_xx - y * below.by_x))
+        scatter(out.sums, i + 1, scale(plain, y))
+        scatter(out.sums, i + 2, plain)
+        scatter(out.sums, i + 3, Vec3(across.near, below.near, -across.near_x - y * below.near))
+
+
+class Moments(NamedTuple):
+    """Sums of pushes, times powers of x and of nearness."""
+
+    plain: float
+    by_x: float
+    by_xx: float
+    near: float
+    near_x: float
+
+
+@reordered
+def _moments(
+    frame: Frame, steps: Steps, run: Run, team: Team, start: int, stop: int, before: Side, after: Side
+) -> Moments:
+    plain = by_x = by_xx = near = near_x = ZERO
+    middle = (start + stop) // 2  # Measured from here, single precision is enough.
+    for x in range(start + team.lane, stop, team.lanes):
+        push, place = _push(frame, steps, run, x, before, after), f32(np.int32(x - middle))
+        nearer = push * key_nearness(at(frame.keys, run.start + x))
+        plain, by_x, by_xx = plain + push, by_x + push * place, by_xx + push * place * place
+        near, near_x = near + nearer, near_x + nearer * place
+    origin, grid = f64(run.column + middle * frame.grid), f64(frame.grid)
+    total = origin * plain + grid * by_x
+    squared = origin * (total + grid * by_x) + grid * grid * by_xx
+    return Moments(f64(plain), total, squared, f64(near), origin * near + grid * near_x)
 
 
 @portable
-def _step(
-    pull: Pull, covered: Sample, other: Sample, pixel: int, line: Line, side: int, grid: int
-) -> float:
-    """What the loss gains if `other`, on one `side` of a sample in `pixel`, takes its place.
+def _run(frame: Frame, item: int, number: int) -> Run:
+    view, grid = item // frame.height, frame.grid
+    column, row = number & grid - 1, item % frame.height * grid + pixel_of(number, grid)
+    return Run(view, item, column, row, sample_index(frame, view, column, row))
+
+
+@portable
+def _sides(frame: Frame, run: Run) -> tuple[Side, Side, Side, Side]:
+    left, right = _side(frame, run, -1, 0), _side(frame, run, 1, 0)
+    return left, right, _side(frame, run, 0, -1), _side(frame, run, 0, 1)
+
+
+@portable
+def _side(frame: Frame, run: Run, dx: int, dy: int) -> Side:
+    grid, column, row = frame.grid, run.column + dx, run.row + dy
+    there, shift = i64(0 <= row < frame.height * grid), pixel_of(column, grid)
+    offset = there * (sample_index(frame, run.camera, column, row) - run.start)
+    off_centre = 2 * ((run.row if dy else run.column) & grid - 1) + 1 - grid + dx + dy
+    toward, blend = 1 if off_centre > 0 else -1, f32(abs(off_centre)) * (HALF / f32(grid))
+    rows = toward if dy and 0 <= pixel_of(run.row, grid) + toward < frame.height else 0
+    return Side(offset, -shift, there * (frame.width - shift), rows, 0 if dy else toward, blend)
+
+
+@portable
+def _sample(frame: Frame, steps: Steps, index: int) -> Sample:
+    plane = len(frame.keys)
+    value, part = load_planar(steps.samples, index, plane), at(steps.samples, 3 * plane + index)
+    return Sample(at(frame.keys, index), value, part)
+
+
+@portable
+def _step(frame: Frame, steps: Steps, run: Run, x: int, side: Side) -> float:
+    """What the loss gains if a neighbour takes the place of a covered sample.
 
     The adjoint is interpolated between pixel centres. Taken from one pixel alone, it would make the
     gradient of a level edge swing with that edge's position within the pixel.
     """
-    off_centre = 2 * (line.position & grid - 1) + 1 - grid + side
-    toward = 1 if off_centre > 0 else -1
-    inside = 0 <= line.position + toward * grid < line.length
-    next_pixel = pixel + toward * line.stride if inside else pixel
-    blend = f32(abs(off_centre)) * (HALF / f32(grid))
-    adjoint = lerp(load(pull.pixels, pixel), load(pull.pixels, next_pixel), blend)
-    gain = dot(adjoint, sub(other.value, covered.value))
-    if not other.key:
-        gain -= (ONE - blend) * at(pull.coverage, pixel) + blend * at(pull.coverage, next_pixel)
-    return gain
+    here = _sample(frame, steps, run.start + x)
+    other = _sample(frame, steps, run.start + x + side.offset)
+    change = Pull(sub(other.value, here.value), -ONE if other.part == ZERO else ZERO)
+    own = _gain(pull_at(frame, steps.pulls, run.pixel_row, x), change)
+    next_one = _gain(pull_at(frame, steps.pulls, run.pixel_row + side.rows, x + side.columns), change)
+    next_one = next_one if u64(x + side.columns) < u64(frame.width) else own
+    gain = own + (next_one - own) * side.blend
+    return gain if (side.first <= x) & (x < side.last) else ZERO
 
 
 @portable
-def _owned(here: Sample, other: Sample) -> float:
-    """The share of the step between two samples that moves with the first."""
-    nearer = ONE if here.key > other.key else ZERO
-    return HALF if key_face(here.key) == key_face(other.key) else nearer
+def _gain(pull: Pull, change: Pull) -> float:
+    return dot(pull.value, change.value) + pull.coverage * change.coverage
+
+
+@portable
+def _owned(here: int, other: int) -> float:
+    """The share of the step between two samples, given their keys, that moves with the first."""
+    nearer = ONE if here > other else ZERO
+    return HALF if key_face(here) == key_face(other) else nearer
+
+
+@portable
+def _push(frame: Frame, steps: Steps, run: Run, x: int, before: Side, after: Side) -> float:
+    """The gradient by a sample's position along one axis, from the steps that it owns."""
+    keys, i = frame.keys, run.start + x
+    push = _owned(at(keys, i), at(keys, i + before.offset)) * _step(frame, steps, run, x, before)
+    push -= _owned(at(keys, i), at(keys, i + after.offset)) * _step(frame, steps, run, x, after)
+    return push if at(keys, i) else ZERO
 
 
 @portable
 def _move(frame: Frame, out: Gradient, slot: int, spot: Spot, push: Push) -> None:
-    hit = locate(projected(frame, spot.camera, spot.face), spot.x, spot.y)
-    if not hit.depth > ZERO:
-        return
+    face, matrix, i = key_face(spot.key), frame.projections, 4 * spot.camera
     on_screen = Vec3(push.x, push.y, -push.x * f32(spot.x) - push.y * f32(spot.y))
-    g = double(add(push.point, scale(on_screen, ONE / hit.depth)))
-    weights, i = double(hit.weights), 4 * spot.camera
-    if present(out.vertices):
-        matrix = frame.projections
-        world = Vec3(
-            dot(load(matrix, i), g), dot(load(matrix, i + 1), g), dot(load(matrix, i + 2), g)
-        )
-        if present(frame.depth_rows):
-            world = add(world, scale(depth_row(frame, spot.camera), f64(push.nearness)))
-        rows = corners(frame.faces, spot.face, slot_start(slot, frame.vertex_count))
-        interpolate_adjoint(out.vertices, rows, weights, world)
-    if present(out.projections):
-        vertices = gather(frame.vertices, corners(frame.faces, spot.face, 0))
-        position = double(interpolate(vertices, hit.weights))
-        i += slot_start(slot, len(frame.projections) // 3)
-        scatter(out.projections, i, scale(g, position.x))
-        scatter(out.projections, i + 1, scale(g, position.y))
-        scatter(out.projections, i + 2, scale(g, position.z))
-        scatter(out.projections, i + 3, g)
+    g = double(add(push.point, scale(on_screen, foreshortening(frame, key_nearness(spot.key)))))
+    world = Vec3(dot(load(matrix, i), g), dot(load(matrix, i + 1), g), dot(load(matrix, i + 2), g))
+    if present(frame.depth_rows):
+        world = add(world, scale(depth_row(frame, spot.camera), f64(push.nearness)))
+    weights = double(locate(frame, spot.camera, face, spot.x, spot.y).weights)
+    rows = corners(frame.faces, face, slot_start(slot, frame.vertex_count))
+    interpolate_adjoint(out.sums, rows, weights, world)
 
 
 @portable
-def _foreshortening(frame: Frame, key: int) -> float:
-    """One over the last homogeneous coordinate at a sample."""
-    return ONE if present(frame.depth_rows) else key_nearness(key)
-
-
-@portable
-def _may_touch(frame: Frame, pull: Pull, index: int, line: Line, fold: float) -> bool:
+def _may_touch(
+    frame: Frame, steps: Steps, run: Run, x: int, before: Side, after: Side, beyond: Side
+) -> bool:
     """A cheap test of a covered sample and the next: two parts, or a sharp valley in depth."""
-    if line.position + 1 >= line.length:
-        return False
-    first, second = at(frame.keys, index), at(frame.keys, index + line.stride)
-    if not second:
-        return False
-    if at(pull.parts, key_face(first)) != at(pull.parts, key_face(second)):
-        return True
-    if line.position < 1 or line.position + 2 >= line.length:
-        return False
-    before = key_nearness(first) - key_nearness(at(frame.keys, index - line.stride))
-    after = key_nearness(at(frame.keys, index + 2 * line.stride)) - key_nearness(second)
-    return after - before > fold * _foreshortening(frame, first)
+    keys, i = frame.keys, run.start + x
+    first, second = _sample(frame, steps, i), _sample(frame, steps, i + after.offset)
+    falling = key_nearness(first.key) - key_nearness(at(keys, i + before.offset))
+    rising = key_nearness(at(keys, i + beyond.offset)) - key_nearness(second.key)
+    # A cut that runs nearly along a row shows little of its fold there, so look for less.
+    fold = f32(CUT_WITHIN_A_PART / 3) * at(steps.slopes, run.camera)
+    valley = rising - falling > fold * foreshortening(frame, key_nearness(first.key))
+    valley &= (before.first <= x) & (x < before.last) & (x < beyond.last)
+    return (x < after.last) & (second.part != ZERO) & (valley | (first.part != second.part))
 
 
 @portable
-def _correct(frame: Frame, pull: Pull, out: Gradient, slot: int, p: Spot, dy: int) -> None:
-    """Mend what `slide` does with the step between `p` and its neighbour `q`, from their planes.
+def _contact(
+    frame: Frame, steps: Steps, out: Gradient, slot: int, p: Spot, dy: int, step: float
+) -> None:
+    """Mend how the step between `p` and its neighbour `q` has slid, from their planes.
 
     If each plane is in front at its own sample only, the step is the line where they cut. It moves
     with their mean and, along its normal, with their relative motion (Pidhorskyi et al. 2024,
     arXiv 2405.02508), so rigid motion adds nothing. If one part's plane is in front at both, that
     part hides the other and owns the step, even where a slope makes its sample the farther.
     """
-    dx, grid = 1 - dy, frame.grid
-    first = _sample(frame, pull, sample_index(frame, p.camera, p.x, p.y))
-    second = _sample(frame, pull, sample_index(frame, p.camera, p.x + dx, p.y + dy))
-    q = Spot(p.camera, key_face(second.key), p.x + dx, p.y + dy)
-    pixel = (p.camera * frame.height + pixel_of(p.y, grid)) * frame.width + pixel_of(p.x, grid)
-    line = Line(p.y, frame.height * grid, frame.width) if dy else Line(p.x, frame.width * grid, 1)
-    step = _step(pull, first, second, pixel, line, 1, grid) / f32(grid * grid)
-    if step == ZERO or p.face == q.face:
+    dx = 1 - dy
+    first = _sample(frame, steps, sample_index(frame, p.camera, p.x, p.y))
+    second = _sample(frame, steps, sample_index(frame, p.camera, p.x + dx, p.y + dy))
+    q, apart = Spot(p.camera, second.key, p.x + dx, p.y + dy), first.part != second.part
+    if step == ZERO or key_face(p.key) == key_face(q.key):
         return
-    plane_p = triangle_lines(frame, p.camera, p.face).nearness
-    plane_q = triangle_lines(frame, q.camera, q.face).nearness
+    plane_p = triangle_lines(frame, p.camera, key_face(p.key)).nearness
+    plane_q = triangle_lines(frame, q.camera, key_face(q.key)).nearness
     lead = sub(plane_p, plane_q)
     lead_p = dot(lead, Vec3(f64(p.x), f64(p.y), 1.0))
-    change = lead.x * dx + lead.y * dy
-    apart = at(pull.parts, p.face) != at(pull.parts, q.face)
-    inverse_w = f64(_foreshortening(frame, first.key))
-    slope = math.hypot(lead.x, lead.y)
-    least = CUT_BETWEEN_PARTS if apart else CUT_WITHIN_A_PART
+    change, squared_slope = lead.x * dx + lead.y * dy, lead.x * lead.x + lead.y * lead.y
+    inverse_w = f64(foreshortening(frame, key_nearness(p.key)))
+    least = (CUT_BETWEEN_PARTS if apart else CUT_WITHIN_A_PART) * inverse_w * at(steps.slopes, p.camera)
     gain = 0.0
-    if (
-        lead_p >= 0.0
-        and lead_p + change <= 0.0
-        and slope > least * inverse_w * at(pull.slopes, p.camera)
-    ):
+    if lead_p >= 0.0 and lead_p + change <= 0.0 and squared_slope > least * least:
         owned = HALF
-        gain = f64(step) * inverse_w * change / (slope * slope)
+        gain = f64(step) * inverse_w * change / squared_slope
     elif apart and lead_p * (lead_p + change) > 0.0:
         owned = ONE if lead_p > 0.0 else ZERO
     else:
         return
-    shifted = (_owned(first, second) - owned) * step
+    shifted = (_owned(p.key, q.key) - owned) * step
     v = scale(add(plane_p, plane_q), -0.5 * gain)
     cut = Vec3(f32(v.x), f32(v.y), f32(v.z))
     for side in range(2):

@@ -7,10 +7,11 @@ image when that point moves is in `motion`.
 import math
 from typing import NamedTuple
 
-from .frame import Frame, Hit, key_face, locate, projected, sample_index, window
-from .portable import HALF, ONE, ZERO, Array, Team, f32, i64, portable, u64
+from .comparing import pull_at
+from .frame import Frame, Hit, key_face, locate, pixel_of, sample_index, window
+from ....compute.portable import HALF, ONE, ZERO, Array, Team, f32, i64, portable, u64
 from .texture import Lookup, Pyramid, look_up, sample, sample_adjoint
-from .vectors import (
+from ....compute.vectors import (
     Vec3,
     add,
     at,
@@ -19,16 +20,17 @@ from .vectors import (
     gather,
     interpolate,
     interpolate_adjoint,
-    load,
+    load_planar,
     mul,
     present,
     scale,
     slot_start,
     store,
+    store_planar,
     sub,
 )
 
-ALBEDO, NORMAL, NORMAL_AS_COLOR, ATTRIBUTE, GIVEN = range(5)
+ALBEDO, NORMAL, NORMAL_AS_COLOR, ATTRIBUTE, GIVEN, BLANK = range(6)
 """The modes of a `Surface`. With `GIVEN`, the image's samples hold their values already."""
 
 
@@ -57,11 +59,16 @@ class Image(NamedTuple):
     coverage: Array
     """float32 (views, height, width)."""
     samples: Array
-    """float32 (views, rows, columns, 3): each covered sample's value. Empty if not wanted."""
+    """float32 (4, samples): three values and the part's number from 1, or zeros. May be empty."""
+    parts: Array
+    """float32 (faces,): the connected part of each face."""
+    whole: int
+    """Whether to blank the pixels that no later kernel reads."""
 
 
 class SurfaceAdjoint(NamedTuple):
-    pixels: Array
+    pulls: Array
+    """An image's adjoint as `pull_at` reads it, or that of listed samples."""
     values: Array
     """float64 (slots, n, 3). Empty if not wanted."""
     texels: Array
@@ -72,28 +79,30 @@ class SurfaceAdjoint(NamedTuple):
 def shade(item: int, team: Team, frame: Frame, surface: Surface, image: Image) -> None:
     """Write one row of pixels."""
     view, y, grid = item // frame.height, item % frame.height, frame.grid
-    area = window(frame, view, 0)
+    area = window(frame, view, 1)
     left, right = (area.left, area.right) if area.top <= y < area.bottom else (0, 0)
     first, share = item * frame.width, ONE / f32(grid * grid)
-    _blank(image, team, first, first + left)
-    _blank(image, team, first + right, first + frame.width)
+    _blank(image, team, first + (0 if image.whole else left), first + left)
+    _blank(image, team, first + right, first + (frame.width if image.whole else right))
+    start = sample_index(frame, view, 0, y * grid)
     for x in range(left + team.lane, right, team.lanes):
         total, covered = Vec3(ZERO, ZERO, ZERO), ZERO
-        for row in range(y * grid, (y + 1) * grid):
-            for column in range(x * grid, (x + 1) * grid):
-                index = sample_index(frame, view, column, row)
-                key = at(frame.keys, index)
-                if not key:
-                    continue
+        for run in range(grid * grid):
+            index = start + run * frame.width + x
+            value, part = Vec3(ZERO, ZERO, ZERO), ZERO
+            key = at(frame.keys, index)
+            if key:
+                face = key_face(key)
                 if surface.mode == GIVEN:
-                    value = load(image.samples, index)
-                else:
-                    face = key_face(key)
-                    hit = locate(projected(frame, view, face), column, row)
-                    value = value_at(frame, surface, face, hit)
-                    if present(image.samples):
-                        store(image.samples, index, value)
+                    value = load_planar(image.samples, index, len(frame.keys))
+                elif surface.mode != BLANK:
+                    column, row = x * grid + (run & grid - 1), y * grid + pixel_of(run, grid)
+                    value = value_at(frame, surface, face, locate(frame, view, face, column, row))
                 total, covered = add(total, value), covered + ONE
+                part = at(image.parts, face) if present(image.parts) else ONE
+            if present(image.samples):
+                store_planar(image.samples, index, len(frame.keys), value)
+                image.samples[u64(3 * len(frame.keys) + index)] = part
         store(image.pixels, first + x, scale(total, share))
         image.coverage[u64(first + x)] = covered * share
 
@@ -115,15 +124,15 @@ def shade_adjoint(
     area = window(frame, view, 0)
     if not area.top <= y < area.bottom:
         return
+    start = sample_index(frame, view, 0, y * grid)
     for x in range(area.left + team.lane, area.right, team.lanes):
-        pull = scale(load(adjoint.pixels, item * frame.width + x), ONE / f32(grid * grid))
-        for row in range(y * grid, (y + 1) * grid):
-            for column in range(x * grid, (x + 1) * grid):
-                key = at(frame.keys, sample_index(frame, view, column, row))
-                if key:
-                    face = key_face(key)
-                    hit = locate(projected(frame, view, face), column, row)
-                    value_adjoint(frame, surface, face, hit, pull, adjoint, team.slot)
+        for run in range(grid * grid):
+            key = at(frame.keys, start + run * frame.width + x)
+            if key:
+                face, pull = key_face(key), pull_at(frame, adjoint.pulls, item, x).value
+                column, row = x * grid + (run & grid - 1), y * grid + pixel_of(run, grid)
+                hit = locate(frame, view, face, column, row)
+                value_adjoint(frame, surface, face, hit, pull, adjoint, team.slot)
 
 
 @portable

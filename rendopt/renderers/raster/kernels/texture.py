@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from .frame import Hit
-from .portable import HALF, ONE, ZERO, Array, Team, f32, i64, portable
-from .vectors import Triple, Vec3, add, at, dot, float_bits, lerp, load, scale, scatter, store
+from ....compute.portable import HALF, ONE, ZERO, Array, Team, f32, i64, portable
+from ....compute.vectors import Triple, Vec3, add, at, dot, float_bits, lerp, load, scale, scatter, store
 
 
 class Pyramid(NamedTuple):

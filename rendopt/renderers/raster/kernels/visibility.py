@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from .frame import FACE_BITS, Frame, Window, projected, sample_index, triangle_lines, window
-from .portable import ZERO, Array, Team, atomic_count, atomic_max, f32, f64, i64, portable, u64
-from .vectors import Vec3, add, at, corners, double, float_bits, load, present, scale, store
+from ....compute.portable import ONE, ZERO, Array, Team, atomic_count, atomic_max, f32, f64, i64, portable, u64
+from ....compute.vectors import Triple, Vec3, add, at, dot, double, float_bits, least, load, most, present, scale, store, sub
+from .frame import FACE_BITS, Frame, Window, bias, depth_row, projected, sample_index, triangle_lines, twice_area, window
 
 CHUNK = 256
 """Vertices or faces in one item."""
@@ -15,22 +15,29 @@ CHUNK = 256
 # triangles round an edge or a vertex.
 NUDGE_X, NUDGE_Y = math.pi * 1e-7, math.e * 1e-8
 
-BEHIND = -1
-"""The cell of a vertex that is not in front of the camera."""
+NEAREST = 1e-9
+"""A vertex in the camera's plane is moved this share of its distance from the axis out of it."""
 
+SMALL_AREA = 20
+"""In bounds that hold no more samples than this, every sample is tested."""
 HUGE_AREA = 128 * 128
 """A triangle whose bounds hold more samples than this is shared among several teams."""
 
 
 class Work(NamedTuple):
-    cells: Array
-    """int32 (views, vertices, 2): the first sample right of and below each vertex, or `BEHIND`."""
+    bands: int
+    """An item of `draw` is one of this many bands of a view, to which no other item writes.
+
+    With 0 it is a chunk of a view's faces instead, and large triangles are queued.
+    """
+    lists: Array
+    """int32 (rooms, CHUNK, 5): faces that may cover a sample, and their bounds."""
     queue: Array
     """int64 (views * faces,): large triangles from the front, huge ones from the back."""
     queued: Array
     """int64 (2,): how many of each."""
-    small_area: int
-    """A triangle whose bounds hold no more samples than this is drawn by one thread."""
+    large_area: int
+    """A triangle whose bounds hold more samples than this is queued."""
     teams: int
     """Items in a launch of `draw_queued`."""
     shares: int
@@ -47,58 +54,84 @@ class Stride(NamedTuple):
 
 
 @portable
-def project(item: int, team: Team, frame: Frame, work: Work) -> None:
-    """Fill `points`, `cells` and `windows`. An item is a chunk of one view's vertices."""
+def project(item: int, team: Team, frame: Frame) -> None:
+    """Fill `points` and widen `windows`. An item is a chunk of one view's vertices."""
     chunks = (frame.vertex_count + CHUNK - 1) // CHUNK
     view, first = item // chunks, item % chunks * CHUNK
-    columns, rows = frame.width * frame.grid, frame.height * frame.grid
-    left, top, right, bottom = columns, rows, 0, 0
+    matrix, i = frame.projections, 4 * view
+    x, y, z, offset = load(matrix, i), load(matrix, i + 1), load(matrix, i + 2), load(matrix, i + 3)
+    low, high = Vec3(math.inf, math.inf, math.inf), Vec3(-math.inf, -math.inf, 0.0)
     for vertex in range(first + team.lane, min(first + CHUNK, frame.vertex_count), team.lanes):
-        index = view * frame.vertex_count + vertex
-        point = _transform(frame.projections, view, double(load(frame.vertices, vertex)))
-        store(frame.points, index, point)
-        x, y = BEHIND, BEHIND
-        if point.z > ZERO:
-            x = _next_sample(f64(point.x) / f64(point.z) - NUDGE_X, columns)
-            y = _next_sample(f64(point.y) / f64(point.z) - NUDGE_Y, rows)
-            left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
+        v = double(load(frame.vertices, vertex))
+        p = add(add(scale(x, v.x), scale(y, v.y)), add(scale(z, v.z), offset))
+        if present(frame.depth_rows):
+            p = Vec3(p.x, p.y, dot(depth_row(frame, view), v) + at(frame.depth_rows, i + 3))
         else:
-            left, top, right, bottom = 0, 0, columns, rows
-        work.cells[u64(2 * index)] = x
-        work.cells[u64(2 * index + 1)] = y
-    _raise(frame.windows, 4 * view, -left)
-    _raise(frame.windows, 4 * view + 1, -top)
-    _raise(frame.windows, 4 * view + 2, right)
-    _raise(frame.windows, 4 * view + 3, bottom)
+            closest = NEAREST * (abs(p.x) + abs(p.y)) + 1e-30
+            nearness = 1.0 / (p.z if abs(p.z) > closest else -closest)
+            p = Vec3(p.x * nearness, p.y * nearness, nearness)
+        store(frame.points, view * frame.vertex_count + vertex, Vec3(f32(p.x), f32(p.y), f32(p.z)))
+        low = Vec3(least(p.x, low.x), least(p.y, low.y), least(p.z, low.z))
+        high = Vec3(most(p.x, high.x), most(p.y, high.y), 0.0)
+    box = _samples_within(frame, low.x - 0.01, low.y - 0.01, high.x + 0.01, high.y + 0.01)
+    if low.z <= 0.0:
+        box = _whole(frame)
+    _raise(frame.windows, i, -box.left, True)
+    _raise(frame.windows, i + 1, -box.top, True)
+    _raise(frame.windows, i + 2, box.right, True)
+    _raise(frame.windows, i + 3, box.bottom, True)
 
 
 @portable
 def clear(item: int, team: Team, frame: Frame) -> None:
     """Empty the keys that will be read: the window and its neighbours. An item is a pixel row."""
-    view, y = item // frame.height, item % frame.height
+    view, y, grid = item // frame.height, item % frame.height, frame.grid
     area = window(frame, view, 1)
     if area.top <= y < area.bottom:
-        for row in range(y * frame.grid, (y + 1) * frame.grid):
-            start = sample_index(frame, view, 0, row)
-            for x in range(area.left * frame.grid + team.lane, area.right * frame.grid, team.lanes):
+        for run in range(grid * grid):
+            start = sample_index(frame, view, 0, y * grid) + run * frame.width
+            for x in range(area.left + team.lane, area.right, team.lanes):
                 frame.keys[u64(start + x)] = 0
 
 
 @portable
-def draw_small(item: int, team: Team, frame: Frame, work: Work) -> None:
-    """Draw small triangles and queue the others. An item is a chunk of one view's faces."""
+def draw(item: int, team: Team, frame: Frame, work: Work) -> None:
     chunks = (frame.face_count + CHUNK - 1) // CHUNK
-    view, first = item // chunks, item % chunks * CHUNK
+    view, first, last, band = item // chunks, item % chunks, item % chunks + 1, _whole(frame)
+    if work.bands:
+        view, first, last, k = item // work.bands, 0, chunks, item % work.bands
+        area = window(frame, view, 0)
+        top, rows = area.top * frame.grid, (area.bottom - area.top) * frame.grid
+        above, below = top + rows * k // work.bands, top + rows * (k + 1) // work.bands
+        band = Window(0, above, band.right, below)
+    for chunk in range(first, last):
+        _draw_chunk(team, frame, work, view, chunk * CHUNK, band)
+
+
+@portable
+def _draw_chunk(team: Team, frame: Frame, work: Work, view: int, first: int, band: Window) -> None:
+    """Many faces cover no sample. They are weeded out first, with no branch to mispredict."""
+    lists, stride = work.lists, 5 * team.lanes
+    start = end = 5 * (team.room * CHUNK + team.lane)
     for face in range(first + team.lane, min(first + CHUNK, frame.face_count), team.lanes):
-        box = _bounds(frame, work, view, face)
+        box = _bounds(frame, projected(frame, view, face))
+        top, bottom = most(box.top, band.top), least(box.bottom, band.bottom)
+        lists[u64(end)], lists[u64(end + 1)], lists[u64(end + 2)] = face, box.left, top
+        lists[u64(end + 3)], lists[u64(end + 4)] = box.right, bottom
+        end += stride * i64((box.left < box.right) & (top < bottom))
+    for i in range(start, end, stride):
+        face, left, top = i64(at(lists, i)), i64(at(lists, i + 1)), i64(at(lists, i + 2))
+        box = Window(left, top, i64(at(lists, i + 3)), i64(at(lists, i + 4)))
         area = (box.right - box.left) * (box.bottom - box.top)
-        triangle = view * frame.face_count + face
-        if area > HUGE_AREA:
+        points, triangle = projected(frame, view, face), view * frame.face_count + face
+        if area <= SMALL_AREA and least(points.a.z, least(points.b.z, points.c.z)) > ZERO:
+            _draw_small(frame, view, face, points, box, work.bands == 0)
+        elif work.bands or area <= work.large_area:
+            _draw_spans(frame, view, face, box, Stride(0, 1, 0, 1), work.bands == 0)
+        elif area > HUGE_AREA:
             work.queue[len(work.queue) - 1 - atomic_count(work.queued, 1)] = triangle
-        elif area > work.small_area:
+        else:
             work.queue[atomic_count(work.queued, 0)] = triangle
-        elif area > 0:
-            _draw(frame, view, face, box, Stride(0, 1, 0, 1))
 
 
 @portable
@@ -116,53 +149,90 @@ def draw_queued(item: int, team: Team, frame: Frame, work: Work) -> None:
         view, face = triangle // frame.face_count, triangle % frame.face_count
         row = share * rows + team.lane // columns
         stride = Stride(row, shares * rows, team.lane % columns, columns)
-        _draw(frame, view, face, _bounds(frame, work, view, face), stride)
-
-
-@portable
-def _transform(projections: Array, view: int, v: Vec3) -> Vec3:
-    i = 4 * view
-    p = add(scale(load(projections, i), v.x), scale(load(projections, i + 1), v.y))
-    p = add(p, add(scale(load(projections, i + 2), v.z), load(projections, i + 3)))
-    return Vec3(f32(p.x), f32(p.y), f32(p.z))
+        _draw_spans(frame, view, face, _bounds(frame, projected(frame, view, face)), stride, True)
 
 
 @portable
 def _next_sample(position: float, count: int) -> int:
     """The first integer above a position, kept within 0 to `count`. NaN gives 0."""
-    return i64(min(position + 1.0, f64(count))) if position > 0.0 else 0
+    return i64(least(most(position + 1.0, 0.0), f64(count)))
 
 
 @portable
-def _raise(array: Array, index: int, value: int) -> None:
-    if at(array, index) < value:
+def _raise(array: Array, index: int, value: int, shared: bool) -> None:
+    if not shared:
+        array[u64(index)] = most(at(array, index), value)
+    elif at(array, index) < value:
         atomic_max(array, u64(index), value)
 
 
 @portable
-def _bounds(frame: Frame, work: Work, view: int, face: int) -> Window:
-    """The samples that a triangle may cover."""
-    rows = corners(frame.faces, face, view * frame.vertex_count)
-    xa, xb, xc = at(work.cells, 2 * rows.a), at(work.cells, 2 * rows.b), at(work.cells, 2 * rows.c)
-    ya, yb = at(work.cells, 2 * rows.a + 1), at(work.cells, 2 * rows.b + 1)
-    yc = at(work.cells, 2 * rows.c + 1)
-    left, right = i64(min(xa, min(xb, xc))), i64(max(xa, max(xb, xc)))
-    if left != BEHIND:
-        return Window(left, i64(min(ya, min(yb, yc))), right, i64(max(ya, max(yb, yc))))
-    if right == BEHIND:
-        return Window(0, 0, 0, 0)
-    # Through the camera's plane a triangle is unbounded on screen, unless the frustum misses it.
-    points = projected(frame, view, face)
-    if _outside(frame, points.a) & _outside(frame, points.b) & _outside(frame, points.c):
-        return Window(0, 0, 0, 0)
+def _whole(frame: Frame) -> Window:
     return Window(0, 0, frame.width * frame.grid, frame.height * frame.grid)
 
 
 @portable
+def _samples_within(frame: Frame, left: float, top: float, right: float, bottom: float) -> Window:
+    columns, rows = frame.width * frame.grid, frame.height * frame.grid
+    return Window(
+        _next_sample(left - NUDGE_X, columns),
+        _next_sample(top - NUDGE_Y, rows),
+        _next_sample(right - NUDGE_X, columns),
+        _next_sample(bottom - NUDGE_Y, rows),
+    )
+
+
+@portable
+def _bounds(frame: Frame, points: Triple) -> Window:
+    """The samples that a triangle may cover."""
+    a, b, c = points
+    if least(a.z, least(b.z, c.z)) > ZERO:
+        left, right = least(a.x, least(b.x, c.x)), most(a.x, most(b.x, c.x))
+        top, bottom = least(a.y, least(b.y, c.y)), most(a.y, most(b.y, c.y))
+        return _samples_within(frame, f64(left), f64(top), f64(right), f64(bottom))
+    # Through the camera's plane a triangle is unbounded on screen, unless the frustum misses it.
+    if _outside(frame, a) & _outside(frame, b) & _outside(frame, c):
+        return Window(0, 0, 0, 0)
+    return _whole(frame)
+
+
+@portable
 def _outside(frame: Frame, p: Vec3) -> int:
-    """One bit for each side of the frustum that a point lies beyond."""
-    right, bottom = f32(frame.width * frame.grid) * p.z, f32(frame.height * frame.grid) * p.z
-    return i64(p.x < -p.z) + 2 * i64(p.x > right) + 4 * i64(p.y < -p.z) + 8 * i64(p.y > bottom)
+    """One bit for each side of the frustum that a point lies beyond, and one for behind it."""
+    right, bottom = f32(frame.width * frame.grid), f32(frame.height * frame.grid)
+    sides = i64(p.x < -ONE) + 2 * i64(p.x > right) + 4 * i64(p.y < -ONE) + 8 * i64(p.y > bottom)
+    return sides if p.z > ZERO else 31 - sides
+
+
+@portable
+def _key(frame: Frame, nearness: float, face: int) -> int:
+    """Zero for what lies behind an orthographic camera."""
+    key = float_bits(f32(nearness)) << 32 | FACE_BITS - face
+    return key * i64((nearness <= 1.0) | (not present(frame.depth_rows)))
+
+
+@portable
+def _draw_small(
+    frame: Frame, view: int, face: int, points: Triple, box: Window, shared: bool
+) -> None:
+    """Test each sample of the bounds, in one loop and with no branch in it."""
+    area = twice_area(points)
+    inverse = 1.0 / area
+    corner = Vec3(f64(box.left) + NUDGE_X, f64(box.top) + NUDGE_Y, 0.0)
+    a, b, c = sub(double(points.a), corner), sub(double(points.b), corner), sub(double(points.c), corner)
+    # The weights of the second and third corner, as functions of a sample's place in the box.
+    second = scale(Vec3(c.y - a.y, a.x - c.x, c.x * a.y - c.y * a.x), inverse)
+    third = scale(Vec3(a.y - b.y, b.x - a.x, a.x * b.y - a.y * b.x), inverse)
+    near = scale(Vec3(a.z, b.z - a.z, c.z - a.z), bias(frame, face, area > 0.0))
+    x, y, width = 0, 0, box.right - box.left
+    for _ in range(width * (box.bottom - box.top) * i64(area != 0.0)):
+        u = second.x * x + second.y * y + second.z
+        v = third.x * x + third.y * y + third.z
+        inside = (u > 0.0) & (v > 0.0) & (u + v < 1.0)
+        key = _key(frame, near.x + near.y * u + near.z * v, face) * i64(inside)
+        _raise(frame.keys, sample_index(frame, view, box.left + x, box.top + y), key, shared)
+        wraps = i64(x + 1 == width)
+        x, y = x + 1 - wraps * width, y + wraps
 
 
 class Limit(NamedTuple):
@@ -189,19 +259,17 @@ def _limit(edge: Vec3) -> Limit:
 
 
 @portable
-def _draw(frame: Frame, view: int, face: int, box: Window, stride: Stride) -> None:
+def _draw_spans(frame: Frame, view: int, face: int, box: Window, stride: Stride, shared: bool) -> None:
     """Walk a triangle's spans, so that a long thin one costs its rows and not its bounds."""
     edges, plane = triangle_lines(frame, view, face)
     if plane.x == 0.0 and plane.y == 0.0 and plane.z == 0.0:
         return
     a, b, c = _limit(edges.a), _limit(edges.b), _limit(edges.c)
-    at_camera = 1.0 if present(frame.depth_rows) else math.inf
     for y in range(box.top + stride.row, box.bottom, stride.rows):
-        left = max(a.slope * y + a.left, max(b.slope * y + b.left, c.slope * y + c.left))
-        right = min(a.slope * y + a.right, min(b.slope * y + b.right, c.slope * y + c.right))
-        first = max(_next_sample(left, box.right), box.left)
-        start, row_nearness = sample_index(frame, view, 0, y), plane.y * y + plane.z
+        left = most(a.slope * y + a.left, most(b.slope * y + b.left, c.slope * y + c.left))
+        right = least(a.slope * y + a.right, least(b.slope * y + b.right, c.slope * y + c.right))
+        first = most(_next_sample(left, box.right), box.left)
+        row_nearness = plane.y * y + plane.z
         for x in range(first + stride.column, _next_sample(right, box.right), stride.columns):
-            nearness = plane.x * x + row_nearness
-            if nearness <= at_camera:
-                _raise(frame.keys, start + x, float_bits(f32(nearness)) << 32 | FACE_BITS - face)
+            key = _key(frame, plane.x * x + row_nearness, face)
+            _raise(frame.keys, sample_index(frame, view, x, y), key, shared)

@@ -1,33 +1,37 @@
 """Runs kernels on CPU threads, as many as torch uses."""
 
 import inspect
+import math
 import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from numba.core import cgutils, types
 from numba.extending import intrinsic, overload
 
 from .backend import Kernel, name_for_cache, with_arrays
-from .kernels import portable
-from .kernels.portable import Team
-from .kernels.visibility import HUGE_AREA
+from . import portable
+from .portable import Team
 
 GRADIENT_BUDGET = 1 << 30
 """Bytes for the threads' copies of a gradient. Past it, fewer threads take part."""
+HUGE_PAGES_FROM = 1 << 23
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
 _INNER = _OPTIONS | {"_nrt": False, "forceinline": True, "no_cfunc_wrapper": True}
+_REORDERED = {"fastmath": {"contract", "nsz", "reassoc"}}
 
 # Numba's fallback thread pool aborts the process if two Python threads enter it at once.
 _LAUNCH = threading.Lock()
+_POOL = threading.local()
 
 
 class CpuBackend:
-    small_area = HUGE_AREA
+    lanes = 1
 
     def __init__(self) -> None:
         # Starting Numba's pool resets the OpenMP thread count, which torch shares.
@@ -38,34 +42,53 @@ class CpuBackend:
     def teams(self) -> int:
         return min(torch.get_num_threads(), int(numba.config.NUMBA_NUM_THREADS))
 
-    def shares(self) -> int:
+    def rooms(self, items: int) -> int:
         return self.teams()
 
     def slots(self, size: int) -> int:
         return max(1, min(self.teams(), GRADIENT_BUDGET // max(size, 1)))
 
-    def launch(self, kernel: Kernel, items: int, *records: Any, slots: int | None = None) -> None:
-        threads = slots or self.teams()
-        arrays = [with_arrays(record, torch.Tensor.numpy) for record in records]
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        if math.prod(shape) * dtype.itemsize < HUGE_PAGES_FROM:
+            return torch.empty(shape, dtype=dtype)
+        # NumPy asks for huge pages, which are several times faster to touch for the first time.
+        return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+
+    def launch(
+        self, kernel: Kernel, items: int, *records: Any, slots: int | None = None, run: int = 1
+    ) -> None:
+        teams = self.teams()
+        arrays = [with_arrays(record, _flat) for record in records]
         with _LAUNCH:
-            numba.set_num_threads(self.teams())
-            launcher(kernel)(items, threads, *arrays, *[0] * (3 - len(arrays)))
+            if getattr(_POOL, "threads", None) != teams:
+                numba.set_num_threads(teams)
+                _POOL.threads = teams
+            launcher(kernel)(items, slots or teams, run, *arrays, *[0] * (3 - len(arrays)))
+
+
+def _flat(tensor: torch.Tensor) -> Any:
+    array = (tensor.detach() if tensor.requires_grad else tensor).numpy()
+    assert array.flags.c_contiguous
+    return array.ravel()
 
 
 @cache
 def launcher(kernel: Kernel) -> Any:
     """Each thread has its own slot and a fixed share of the items, so sums repeat exactly."""
     count = len(inspect.signature(kernel).parameters) - 2
+    for function in portable.FUNCTIONS:
+        _register(function, function)
 
     # A parallel loop cannot take a tuple of records, so there are always three.
-    def run(items: int, threads: int, first: Any, second: Any, third: Any) -> None:
+    def work(items: int, threads: int, run: int, first: Any, second: Any, third: Any) -> None:
         for thread in numba.prange(threads):
             slot = numba.int64(thread)
-            for item in range(slot, items, threads):
-                kernel(item, Team(0, 1, slot), *(first, second, third)[:count])
+            for start in range(slot * run, items, threads * run):
+                for item in range(start, min(start + run, items)):
+                    kernel(item, Team(0, 1, slot, slot), *(first, second, third)[:count])
 
     return numba.njit(parallel=True, cache=True, nogil=True, _nrt=False, **_OPTIONS)(
-        name_for_cache(run, kernel)
+        name_for_cache(work, kernel)
     )
 
 
@@ -96,14 +119,14 @@ def _atomic_count(array: Any, index: int) -> Any:
     return _add(array, index, 1)
 
 
+@cache
 def _register(function: Callable[..., Any], body: Callable[..., Any]) -> None:
-    overload(function, target="cpu", strict=False, jit_options=_INNER)(
+    options = _INNER | (_REORDERED if portable.FUNCTIONS.get(function) else {})
+    overload(function, target="cpu", strict=False, jit_options=options)(
         portable.implementation(body)
     )
 
 
-for _function in portable.FUNCTIONS:
-    _register(_function, _function)
 _register(portable.accumulate, _accumulate)
 _register(portable.atomic_max, _atomic_max)
 _register(portable.atomic_count, _atomic_count)

@@ -11,8 +11,8 @@ from numba.cuda.core.errors import NumbaPerformanceWarning
 from numba.cuda.extending import overload
 
 from .backend import Kernel, name_for_cache, with_arrays
-from .kernels import portable
-from .kernels.portable import Team, i64
+from . import portable
+from .portable import Team, i64
 
 # Threads that add to one address take turns, and a triangle that fills the screen has only three
 # vertices. Small gradients therefore get many copies, up to this many bytes.
@@ -21,7 +21,6 @@ MOST_SLOTS = 256
 
 
 class CudaBackend:
-    small_area = 256
     lanes = 128
 
     def __init__(self, device: torch.device) -> None:
@@ -30,13 +29,16 @@ class CudaBackend:
     def teams(self) -> int:
         return 2048
 
-    def shares(self) -> int:
-        return 64
+    def rooms(self, items: int) -> int:
+        return items
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)
 
     def slots(self, size: int) -> int:
         return max(1, min(MOST_SLOTS, GRADIENT_BUDGET // max(size, 1)))
 
-    def launch(self, kernel: Kernel, items: int, *records: Any, slots: int | None = None) -> None:
+    def launch(self, kernel: Kernel, items: int, *records: Any, slots: int | None = None, run: int = 1) -> None:
         with torch.cuda.device(self.device), cuda.gpus[self.device.index]:
             stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
             arrays = tuple(with_arrays(record, _device_array) for record in records)
@@ -47,17 +49,20 @@ class CudaBackend:
 @cache
 def launcher(kernel: Kernel) -> Any:
     """One block of threads for each item."""
+    for function in portable.FUNCTIONS:
+        _register(function, function)
 
     def run(slots: int, records: Any) -> None:
         item = i64(cuda.blockIdx.x)
-        kernel(item, Team(i64(cuda.threadIdx.x), i64(cuda.blockDim.x), item % slots), *records)
+        kernel(item, Team(i64(cuda.threadIdx.x), i64(cuda.blockDim.x), item % slots, item), *records)
 
     return cuda.jit(cache=True)(name_for_cache(run, kernel))
 
 
 def _device_array(tensor: torch.Tensor) -> Any:
     # An empty tensor has no address to pass.
-    return cuda.as_cuda_array(tensor if len(tensor) else tensor.new_empty(1), sync=False)
+    flat = tensor.detach().view(-1) if tensor.numel() else tensor.new_empty(1)
+    return cuda.as_cuda_array(flat, sync=False)
 
 
 def _accumulate(array: Any, index: int, value: float) -> None:
@@ -78,7 +83,13 @@ PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
     portable.atomic_count: _atomic_count,
 }
 
-for _function, _body in ({f: f for f in portable.FUNCTIONS} | PRIMITIVES).items():
-    overload(_function, strict=False, jit_options={"forceinline": True})(
-        portable.implementation(_body)
+
+@cache
+def _register(function: Callable[..., Any], body: Callable[..., Any]) -> None:
+    overload(function, strict=False, jit_options={"forceinline": True})(
+        portable.implementation(body)
     )
+
+
+for _primitive in PRIMITIVES.items():
+    _register(*_primitive)

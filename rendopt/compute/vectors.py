@@ -51,6 +51,19 @@ def store(array: Array, row: int, v: Vec3) -> None:
 
 
 @portable
+def load_planar(array: Array, index: int, plane: int) -> Vec3:
+    """From three planes of `plane` numbers each."""
+    return Vec3(at(array, index), at(array, index + plane), at(array, index + 2 * plane))
+
+
+@portable
+def store_planar(array: Array, index: int, plane: int, v: Vec3) -> None:
+    array[u64(index)] = v.x
+    array[u64(index + plane)] = v.y
+    array[u64(index + 2 * plane)] = v.z
+
+
+@portable
 def slot_start(slot: int, rows: int) -> int:
     """The first row of one copy of a gradient that has `rows` rows."""
     return slot * (rows + SLOT_PADDING)
@@ -76,6 +89,17 @@ def corners(faces: Array, face: int, first: int) -> Triple:
 @portable
 def gather(array: Array, rows: Triple) -> Triple:
     return Triple(load(array, rows.a), load(array, rows.b), load(array, rows.c))
+
+
+@portable
+def least(a: Any, b: Any) -> Any:
+    """`min`, without its care for NaN, and so one instruction."""
+    return a if a < b else b
+
+
+@portable
+def most(a: Any, b: Any) -> Any:
+    return a if a > b else b
 
 
 @portable

@@ -25,8 +25,8 @@ i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 u64: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
 ZERO, HALF, ONE = f32(0), f32(0.5), f32(1)
 
-FUNCTIONS: list[Callable[..., Any]] = []
-"""Every portable function, for each backend to register with its compiler."""
+FUNCTIONS: dict[Callable[..., Any], bool] = {}
+"""Every portable function, for each backend to register, and whether it is `reordered`."""
 
 
 class Team(NamedTuple):
@@ -36,11 +36,19 @@ class Team(NamedTuple):
     lanes: int
     slot: int
     """Which copy of a gradient buffer this team adds to."""
+    room: int
+    """A piece of scratch memory that no other team is using."""
 
 
 def portable(function: Function) -> Function:
     """Mark a function as a kernel body, or as callable from one."""
-    FUNCTIONS.append(function)
+    FUNCTIONS[function] = False
+    return function
+
+
+def reordered(function: Function) -> Function:
+    """Mark a portable function whose sums may be taken in any order, and so several at a time."""
+    FUNCTIONS[function] = True
     return function
 
 
@@ -57,7 +65,7 @@ def implementation(function: Callable[..., Any]) -> Callable[..., Any]:
 @cache
 def _announce() -> None:
     logging.getLogger("rendopt").warning(
-        "Compiling the renderer's kernels. This happens once: later runs load them from disk."
+        "Compiling kernels. This happens once: later runs load them from disk."
     )
 
 

@@ -1,0 +1,1 @@
+"""Runs kernels that are written once, in plain Python, on CPU threads and on CUDA."""
