@@ -7,6 +7,9 @@ from types import SimpleNamespace
 import torch
 
 from rendopt import rasterize, render
+from rendopt.fitting.fusion import Fusion
+from rendopt.fitting.targets import Targets
+from rendopt.renderers import Viewport
 
 from .helpers import mixed_scene, noise
 
@@ -22,37 +25,41 @@ def images_and_gradients(device="cpu", width=12, height=9):
     images["own"] = fragments.resolve(fragments.albedo * fragments.position)[0]
     loss = sum((image * noise(*image.shape).to(device)).sum() for image in images.values())
     results = images | dict(zip(NAMES, torch.autograd.grad(loss, leaves), strict=True))
+    targets = Targets({kind: noise(*images[kind].shape).to(device) for kind in ("color", "mask")})
+    terms = Fusion(scene, targets, {"color_robust": 1, "mask": 2})(Viewport.of(scene), None)
+    fused = torch.autograd.grad(sum(terms.values()), leaves)
+    results |= {
+        f"fused {name}": own for name, own in (terms | dict(zip(NAMES, fused, strict=True))).items()
+    }
     return {name: value.detach().cpu() for name, value in results.items()}
 
 
 def simulate():
     """Run the CUDA backend on CPU tensors. Only what the simulator lacks is replaced."""
-    from rendopt.renderers.raster import cuda as backend
-    from rendopt.renderers.raster import passes, pyramids, visible
-    from rendopt.renderers.raster.kernels import listing, vectors, visibility
+    from rendopt.compute import cuda as backend
+    from rendopt.renderers.raster import visible
+    from rendopt.renderers.raster.kernels import visibility
 
     backend.cuda.external_stream = lambda _: 0
     backend.cuda.as_cuda_array = lambda tensor, sync: tensor.numpy()
     torch.cuda.device = lambda _: contextlib.nullcontext()
     torch.cuda.current_stream = lambda: SimpleNamespace(cuda_stream=0)
-    for function, body in backend.PRIMITIVES.items():
-        for module in (listing, vectors, visibility):
-            setattr(module, function.__name__, body)
 
     class Small(backend.CudaBackend):
-        """Few threads, and limits that send this case's triangles down all three paths."""
-
-        small_area, lanes = 12, 32
+        lanes = 32
 
         def teams(self):
             return 3
 
-        def shares(self):
-            return 2
+        def empty(self, *shape, dtype=torch.float32):
+            return torch.empty(shape, dtype=dtype)
 
-    visibility.HUGE_AREA = 200
-    for module in (passes, pyramids, visible):
-        module.backend_for = lambda _: Small(torch.device("cuda", 0))
+    # These limits send this case's triangles down every path.
+    visibility.SMALL_AREA, visible.LARGE_AREA, visibility.HUGE_AREA, visible.SHARES = 6, 12, 200, 2
+    replaced = {function.__name__: body for function, body in backend.PRIMITIVES.items()}
+    replaced["backend_for"] = lambda _: Small(torch.device("cuda", 0))
+    for module in [own for name, own in sys.modules.items() if name.startswith("rendopt.")]:
+        vars(module).update({name: new for name, new in replaced.items() if name in vars(module)})
     return images_and_gradients()
 
 

@@ -1,6 +1,7 @@
 """The same kernels on CPU threads and CUDA, and their disk cache."""
 
 import importlib.util
+import inspect
 import os
 import subprocess
 import sys
@@ -10,7 +11,8 @@ import pytest
 import torch
 
 import rendopt
-from rendopt.renderers.raster import backend, cpu
+from rendopt.compute import backend, cpu, portable
+from rendopt.renderers.raster import visible
 
 from .device_case import images_and_gradients
 from .helpers import PER_VERTEX, ROOT, TEAPOT_SCENE
@@ -40,11 +42,14 @@ def launches():
     seen, launch = {}, cpu.CpuBackend.launch
 
     def record(self, kernel, items, *records, **options):
-        seen[kernel] = tuple(backend.with_arrays(r, torch.Tensor.numpy) for r in records)
+        seen[kernel] = tuple(
+            backend.with_arrays(r, lambda t: t.detach().flatten().numpy()) for r in records
+        )
         launch(self, kernel, items, *records, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cpu.CpuBackend, "launch", record)
+        patch.setattr(visible, "_bands", lambda *_: 0)
         images_and_gradients()
     return seen
 
@@ -54,18 +59,23 @@ def test_every_kernel_compiles_to_ptx(launches, monkeypatch):
     from numba import cuda
     from numba.cuda.typing.typeof import typeof
 
-    from rendopt.renderers.raster.cuda import launcher
+    from rendopt.compute.cuda import launcher
 
     # Numba asks the driver which GPU to compile inner functions for, and here there may be none.
     ampere = SimpleNamespace(compute_capability=(8, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: ampere)
-    assert len(launches) == 15
+    assert {kernel.__name__ for kernel in launches} == {
+        function.__name__
+        for function in portable.FUNCTIONS
+        if list(inspect.signature(function).parameters)[:2] == ["item", "team"]
+        and not function.__name__.startswith("_")
+    } | {"resample"}
     code = {}
     for kernel, records in launches.items():
         signature = typeof(1), typeof(records)
         code[kernel.__name__], _ = cuda.compile_ptx(launcher(kernel).py_func, signature, cc=(8, 0))
         assert ".entry" in code[kernel.__name__]
-    assert ".max.s64" in code["draw_small"]
+    assert ".max.s64" in code["draw"]
     assert ".add.f64" in code["slide"]
     assert "f64" not in code["shade"], "a double has crept into single-precision code"
 

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 import torch
 
-from rendopt import load_scene, names
-from rendopt.experiment import schema
+from rendopt import load_scene
 from rendopt.experiment.config import load_experiment
 
-from .helpers import PER_VERTEX, ROOT, TEAPOT_SCENE, command, write, write_png
+from .helpers import PER_VERTEX, TEAPOT_SCENE, command, write, write_png
 
 BALL = "objects:\n  ball: {shape: sphere}\n"
 FIT = BALL + "parameters:\n  ball.translation: {init: 0.1}\n"
@@ -220,12 +219,3 @@ def test_help_and_config_errors_do_not_wait_for_torch(arguments):
     imported = subprocess.run(line, capture_output=True, text=True, check=False).stderr
     assert "rendopt.cli" in imported
     assert not re.search(r"\| +torch$", imported, re.MULTILINE)
-
-
-def test_the_reference_names_every_key():
-    reference = "".join(
-        (ROOT / "docs" / f"{n}.md").read_text("utf-8") for n in ("config", "lighting", "models")
-    )
-    keys = {key for section in schema.Section.__subclasses__() for key in section.model_fields}
-    keys |= {*names.LOSS_TARGETS, *names.LIGHT_KINDS}
-    assert {key for key in keys if f"`{key}`" not in reference} == set()

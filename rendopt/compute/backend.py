@@ -56,7 +56,10 @@ class Sums:
     """Zeroed gradient buffers with one copy for each slot. A source of None gets an empty one."""
 
     def __init__(
-        self, device: torch.device, sources: tuple[Tensor | None, ...], types: tuple[torch.dtype, ...]
+        self,
+        device: torch.device,
+        sources: tuple[Tensor | None, ...],
+        types: tuple[torch.dtype, ...],
     ) -> None:
         self.sources, backend = sources, backend_for(device)
         sizes = [0 if own is None else own.numel() + 3 * SLOT_PADDING for own in sources]
@@ -66,7 +69,9 @@ class Sums:
 
     def totals(self) -> list[Tensor | None]:
         return [
-            None if source is None else _summed(buffer)[: source.numel()].view_as(source).to(source.dtype)
+            None
+            if source is None
+            else _summed(buffer)[: source.numel()].view_as(source).to(source.dtype)
             for buffer, source in zip(self.buffers, self.sources, strict=True)
         ]
 

@@ -1,10 +1,11 @@
 """Runs kernels on CPU threads, as many as torch uses."""
 
+import ctypes
 import inspect
 import math
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numba
@@ -13,8 +14,8 @@ import torch
 from numba.core import cgutils, types
 from numba.extending import intrinsic, overload
 
-from .backend import Kernel, name_for_cache, with_arrays
 from . import portable
+from .backend import Kernel, name_for_cache, with_arrays
 from .portable import Team
 
 GRADIENT_BUDGET = 1 << 30
@@ -67,9 +68,15 @@ class CpuBackend:
 
 
 def _flat(tensor: torch.Tensor) -> Any:
-    array = (tensor.detach() if tensor.requires_grad else tensor).numpy()
-    assert array.flags.c_contiguous
-    return array.ravel()
+    assert tensor.is_contiguous() and tensor.is_cpu
+    return _memory(tensor.data_ptr(), tensor.numel(), tensor.dtype)
+
+
+@lru_cache(maxsize=512)
+def _memory(address: int, count: int, dtype: torch.dtype) -> Any:
+    """An array that owns nothing. Steps reuse addresses, and `Tensor.numpy` takes far longer."""
+    kind = np.dtype(str(dtype).removeprefix("torch."))
+    return np.frombuffer((ctypes.c_char * (count * kind.itemsize)).from_address(address), kind)
 
 
 @cache

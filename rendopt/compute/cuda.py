@@ -10,8 +10,8 @@ from numba import cuda
 from numba.cuda.core.errors import NumbaPerformanceWarning
 from numba.cuda.extending import overload
 
-from .backend import Kernel, name_for_cache, with_arrays
 from . import portable
+from .backend import Kernel, name_for_cache, with_arrays
 from .portable import Team, i64
 
 # Threads that add to one address take turns, and a triangle that fills the screen has only three
@@ -38,7 +38,9 @@ class CudaBackend:
     def slots(self, size: int) -> int:
         return max(1, min(MOST_SLOTS, GRADIENT_BUDGET // max(size, 1)))
 
-    def launch(self, kernel: Kernel, items: int, *records: Any, slots: int | None = None, run: int = 1) -> None:
+    def launch(
+        self, kernel: Kernel, items: int, *records: Any, slots: int | None = None, run: int = 1
+    ) -> None:
         with torch.cuda.device(self.device), cuda.gpus[self.device.index]:
             stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
             arrays = tuple(with_arrays(record, _device_array) for record in records)
@@ -54,7 +56,9 @@ def launcher(kernel: Kernel) -> Any:
 
     def run(slots: int, records: Any) -> None:
         item = i64(cuda.blockIdx.x)
-        kernel(item, Team(i64(cuda.threadIdx.x), i64(cuda.blockDim.x), item % slots, item), *records)
+        kernel(
+            item, Team(i64(cuda.threadIdx.x), i64(cuda.blockDim.x), item % slots, item), *records
+        )
 
     return cuda.jit(cache=True)(name_for_cache(run, kernel))
 

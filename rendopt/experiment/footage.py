@@ -20,7 +20,7 @@ from .config import Experiment
 from .views import Shot
 
 MOST_KEPT = 4
-"""Pictures that stay in memory once they are read."""
+"""With no more views than this, pictures stay in memory once they are read."""
 
 
 class Footage:
@@ -49,7 +49,7 @@ class Footage:
             picture = self._render(Viewport.of(self._shown, [view]))
         else:
             picture = moved(_read(self.experiment, shot), self._shown.device)
-        if len(self._kept) < MOST_KEPT:
+        if len(self.shots) <= MOST_KEPT and not shot.blank:
             self._kept[view] = picture
         return picture
 

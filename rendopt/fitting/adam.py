@@ -3,6 +3,7 @@
 The update is written out because `torch.optim` takes over a second to import its compiler.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +72,7 @@ class Adam:
         for name, own in self.parameters.items():
             if (limits := self._limits[name]) is not None:
                 own.leaf.clamp_(*limits)
-            if not own.leaf.sum().isfinite():
+            if not math.isfinite(own.leaf.sum()):
                 raise FitError(f"{name} is NaN or infinite")
 
     def restart(self) -> None:

@@ -158,7 +158,7 @@ class Descent:
         if terms and leaves:
             torch.autograd.backward(terms, inputs=list(leaves.values()))
         for name, leaf in leaves.items():
-            if leaf.grad is not None and not leaf.grad.sum().isfinite():
+            if leaf.grad is not None and not math.isfinite(leaf.grad.sum()):
                 raise FitError(f"the gradient of {name} is NaN or infinite")
 
     def _name_dead_parameters(self) -> None:

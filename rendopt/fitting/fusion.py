@@ -22,14 +22,17 @@ class Fusion:
     def __init__(self, scene: Scene, targets: Targets, weights: Mapping[str, float]) -> None:
         self._scene, self._views = scene, torch.arange(len(scene.cameras), device=scene.device)
         images = {LOSS_TARGETS[name]: targets.images[LOSS_TARGETS[name]] for name in weights}
-        self._windows, nothing = target_windows(list(images.values())), torch.empty(0, device=scene.device)
+        self._windows, nothing = (
+            target_windows(list(images.values())),
+            torch.empty(0, device=scene.device),
+        )
 
         def weighted(name: str | None) -> Tensor:
             """For each view, the weight of one number."""
             if name is None:
                 return self._views * 0.0
             image, known = images[LOSS_TARGETS[name]], targets.known.get(LOSS_TARGETS[name], 1)
-            return image.new_full((len(image),), weights[name] / image[0].numel()) * known
+            return image.new_full((len(image),), weights[name] / image.numel()) * known
 
         painted: list[str | None] = [name for name in weights if name != "mask"]
         masks = ["mask" if "mask" in weights else None, *[None] * len(painted)]
@@ -61,11 +64,14 @@ class Fusion:
 
     def __call__(self, viewport: Viewport, views: list[int] | None) -> dict[str, Tensor]:
         scene, rasteriser = self._scene, rasteriser_of(self._scene)
-        numbers, windows = (own if views is None else own[views] for own in (self._views, self._windows))
+        numbers, windows = (
+            own if views is None else own[views] for own in (self._views, self._windows)
+        )
+        share = len(scene.cameras) / len(views or scene.cameras)
         pairs = [
             (
                 rasteriser.surface(scene, LOSS_TARGETS[name] if name else "mask"),
-                match._replace(weights=match.weights / len(numbers)),
+                match if views is None else match._replace(weights=match.weights * share),
             )
             for (name, _), match in zip(self._names, self._matches, strict=True)
         ]

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 PATIENCE = 6
@@ -57,6 +58,7 @@ class Schedule:
 
 def stride(gain: float, most: float, gradient: Tensor, momentum: Tensor) -> float:
     """Lengthen a leaf's steps while it travels one way, so that a far start still arrives."""
-    new, old = gradient.flatten(), momentum.flatten()
-    agrees = (new * old).sum() > 0.9 * new.norm() * old.norm()
+    both = torch.stack([gradient, momentum]).view(2, -1).double()
+    (new, shared), (_, old) = (both @ both.T).tolist()
+    agrees = shared > 0.9 * math.sqrt(new * old)
     return max(1.0, min(gain * GROWTH if agrees else gain / GROWTH**4, most))

@@ -43,7 +43,11 @@ class Viewport:
         """
         written = scene.written_poses, scene.written_intrinsics
         fixed = not any(name.startswith(f"{CAMERAS}.") for name in scene.bound)
-        if not fixed or any(own.requires_grad for own in written) or torch.is_inference_mode_enabled():
+        if (
+            not fixed
+            or any(own.requires_grad for own in written)
+            or torch.is_inference_mode_enabled()
+        ):
             return cls._made(scene, views, width, height, canvas)
         key = id(written[0]), views and tuple(views), width, height, canvas
         if (kept := scene.cache.get("viewport", (None,)))[0] != key:
@@ -126,7 +130,9 @@ class Viewport:
         """
         if grid not in self._onto:
             whole = self.projections
-            rows = torch.cat([whole[:, :2] * grid + whole[:, 2:] * ((grid - 1) / 2), whole[:, 2:]], 1)
+            rows = torch.cat(
+                [whole[:, :2] * grid + whole[:, 2:] * ((grid - 1) / 2), whole[:, 2:]], 1
+            )
             widths = 1 / (grid * self.intrinsics[:, 0, 0].detach())
             self._onto[grid] = rows.mT.contiguous(), widths.float()
         return self._onto[grid]

@@ -1,24 +1,33 @@
 """Rotations and rigid motions."""
 
-import roma
+import math
+
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..errors import InputError
 
 
 def as_matrix(rotation: Tensor) -> Tensor:
     """A 3x3 matrix as it is, or the one for three angles in degrees about x, then y, then z."""
-    matrix: Tensor = (
-        roma.euler_to_rotmat("xyz", rotation, degrees=True) if rotation.ndim == 1 else rotation
-    )
-    return matrix
+    if rotation.ndim != 1:
+        return rotation
+    x, y, z = from_vector(rotation.deg2rad().diag())
+    return torch.linalg.multi_dot([z, y, x])  # type: ignore[no-any-return]
 
 
 def from_vector(turn: Tensor) -> Tensor:
-    """The matrix for an axis times an angle in radians. Its gradient is finite everywhere."""
-    matrix: Tensor = roma.rotvec_to_rotmat(turn)
-    return matrix
+    """The matrix for an axis times an angle in radians, by Rodrigues' formula.
+
+    Its gradient is finite everywhere. It is written out because roma takes a second to import.
+    """
+    identity = torch.eye(3, dtype=turn.dtype, device=turn.device)
+    skew = torch.linalg.cross(identity.expand(*turn.shape, 3), turn[..., None, :])
+    half_turns = (turn.square().sum(-1) + 1e-20).sqrt()[..., None, None] / math.pi
+    return (
+        identity + skew * half_turns.sinc() + skew @ skew * ((half_turns / 2).sinc().square() / 2)
+    )  # type: ignore[no-any-return]
 
 
 def check(matrix: Tensor, name: str) -> None:
@@ -31,9 +40,9 @@ def check(matrix: Tensor, name: str) -> None:
 
 def affine(linear: Tensor, translation: Tensor) -> Tensor:
     """The 4x4 matrix of ``x -> linear x + translation``."""
-    top = torch.cat([linear, translation[..., None]], dim=-1)
-    bottom = top.new_tensor([0, 0, 0, 1]).expand(*top.shape[:-2], 1, 4)
-    return torch.cat([top, bottom], dim=-2)
+    matrix = pad(torch.cat([linear, translation[..., None]], dim=-1), (0, 0, 0, 1))
+    matrix.detach()[..., 3, 3] = 1
+    return matrix
 
 
 def turned(

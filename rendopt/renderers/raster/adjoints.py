@@ -1,6 +1,7 @@
 """Carries the adjoint of an image back to vertices, cameras and surfaces."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -31,13 +32,13 @@ def surface_sums(surface: Surface, wanted: Sequence[bool]) -> Sums:
 def to_vertices(frame: Frame, samples: Tensor, pulls: Tensor, slopes: Tensor, out: Sums) -> None:
     backend = backend_for(pulls.device)
     scratch = backend.empty(backend.rooms(len(slopes) * frame.height) * 4 * frame.width)
-    steps = motion.Steps(samples, pulls, slopes, scratch)
+    steps = motion.Steps(samples, pulls, slopes, _places(frame.width, pulls.device), scratch)
     over_rows(motion.slide, frame, steps, motion.Gradient(*out.buffers), slots=out.slots)
 
 
 def to_projections(frame: Frame, samples: Tensor, pulls: Tensor) -> Tensor:
     out, nothing = Sums(pulls.device, (frame.projections,), (torch.float64,)), pulls[:0]
-    steps = motion.Steps(samples, pulls, nothing, nothing)
+    steps = motion.Steps(samples, pulls, nothing, _places(frame.width, pulls.device), nothing)
     over_rows(motion.slide_rigidly, frame, steps, motion.Gradient(*out.buffers), slots=out.slots)
     # The kernel's sums are over screen positions and nearness, which this matrix makes of points.
     onto = torch.nn.functional.pad(frame.projections, (0, 1))
@@ -52,3 +53,8 @@ def to_projections(frame: Frame, samples: Tensor, pulls: Tensor) -> Tensor:
 def to_surface(frame: Frame, surface: Surface, pulls: Tensor, out: Sums) -> None:
     adjoint = shading.SurfaceAdjoint(pulls, *out.buffers)
     over_rows(shading.shade_adjoint, frame, surface, adjoint, slots=out.slots)
+
+
+@lru_cache(maxsize=8)
+def _places(width: int, device: torch.device) -> Tensor:
+    return torch.arange(width, dtype=torch.float32, device=device)

@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 from ...compute.backend import backend_for
 from ...compute.vectors import SLOT_PADDING
 from . import adjoints
-from .kernels import comparing, shading
+from .kernels import comparing
 from .kernels.shading import Surface
 from .passes import painted
 from .visible import Geometry, find_visible, over_rows
@@ -35,10 +35,10 @@ class Match(NamedTuple):
 
 def target_windows(images: Sequence[Tensor]) -> Tensor:
     """(views, 4): as a frame's `windows` but in pixels, the bounds of all that is not zero."""
-    marked = torch.stack([own.any(-1) if own.ndim == 4 else own != 0 for own in images]).any(0)
     bounds = []
     for axis in (1, 2):
-        line = marked.any(axis)
+        lines = [torch.linalg.vector_norm(own, 1, (axis, 3)[: own.ndim - 2]) for own in images]
+        line = torch.stack(lines).sum(0) != 0
         places = torch.arange(1, line.shape[1] + 1, device=line.device)
         bounds.append(((line * places.flip(0)).amax(1) - len(places), (line * places).amax(1)))
     (left, right), (top, bottom) = bounds
@@ -74,7 +74,7 @@ def _descend(
     if backend.lanes > 1:
         step = max(1, SAMPLES_A_GPU // samples)
     else:
-        step = max(1, SAMPLES_A_THREAD // samples) * teams if samples <= 4 * SAMPLES_A_THREAD else 1
+        step = SAMPLES_A_THREAD // samples * teams if samples <= SAMPLES_A_THREAD else 1
     slots = backend.slots(8 * SLOT_PADDING)
     losses = backend.empty(len(pairs), slots, SLOT_PADDING, dtype=torch.float64).zero_()
     vertices = adjoints.vertex_sums(geometry.vertices) if wanted[0] else None

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from ...compute.portable import f32
 from ...geometry.topology import face_parts
 from ...scene import Material, Mesh, Scene
 from . import pyramids
-from ...compute.portable import f32
 from .kernels.shading import ALBEDO, ATTRIBUTE, Surface
 from .visible import Topology
 

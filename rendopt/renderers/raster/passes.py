@@ -107,7 +107,9 @@ class _Shade(torch.autograd.Function):
             gradients[2] = torch.empty_like(surface.values)
             over_rows(lists.pick, frame, *listing, lists.Planes(gradients[2], pulls))
         elif wanted[2] or wanted[3]:
-            adjoints.to_surface(frame, surface, pulls, sums := adjoints.surface_sums(surface, wanted[2:4]))
+            adjoints.to_surface(
+                frame, surface, pulls, sums := adjoints.surface_sums(surface, wanted[2:4])
+            )
             gradients[2:4] = sums.totals()
         return tuple(gradients)
 

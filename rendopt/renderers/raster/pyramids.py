@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ...errors import InputError
 from ...compute.backend import backend_for
+from ...errors import InputError
 from .kernels.texture import Resampling, resample
 
 Level = tuple[int, int, int]

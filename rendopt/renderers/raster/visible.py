@@ -49,7 +49,12 @@ class Geometry:
 
     @classmethod
     def of(
-        cls, vertices: Tensor, to_world: Tensor | None, topology: Topology, viewport: Viewport, samples: int
+        cls,
+        vertices: Tensor,
+        to_world: Tensor | None,
+        topology: Topology,
+        viewport: Viewport,
+        samples: int,
     ) -> Self:
         """For float32 (V, 3) positions, with 1, 4 or 16 samples a pixel."""
         grid = math.isqrt(samples)
@@ -62,7 +67,16 @@ class Geometry:
             depth_rows, far = _linear_nearness(vertices.detach(), rows)
             slopes = slopes / far.float()
         size = viewport.width, viewport.height
-        return cls(vertices.contiguous(), to_world, projections.contiguous(), depth_rows, slopes, topology, *size, grid)
+        return cls(
+            vertices.contiguous(),
+            to_world,
+            projections.contiguous(),
+            depth_rows,
+            slopes,
+            topology,
+            *size,
+            grid,
+        )
 
     @cached_property
     def world_vertices(self) -> Tensor:
@@ -76,14 +90,20 @@ class Visibility(NamedTuple):
     frame: Frame
 
 
-def find_visible(geometry: Geometry, views: slice = slice(None), windows: Tensor | None = None) -> Frame:
+def find_visible(
+    geometry: Geometry, views: slice = slice(None), windows: Tensor | None = None
+) -> Frame:
     """Fill a visibility buffer for some of the views.
 
     Args:
         windows: The least that the frame's `windows` are to hold. It is widened in place.
     """
     backend, topology = backend_for(geometry.vertices.device), geometry.topology
-    projections, width, height = geometry.projections.detach()[views], geometry.width, geometry.height
+    projections, width, height = (
+        geometry.projections.detach()[views],
+        geometry.width,
+        geometry.height,
+    )
     count, vertex_count, face_count = len(projections), len(geometry.vertices), len(topology.faces)
     samples = width * height * geometry.grid**2
     if windows is None:
@@ -96,7 +116,8 @@ def find_visible(geometry: Geometry, views: slice = slice(None), windows: Tensor
         face_materials=topology.materials,
         points=backend.empty(count * vertex_count * 3),
         windows=windows,
-        keys=backend.empty(count * samples + 2 * SLACK, dtype=torch.int64),
+        keys=(keys := backend.empty(count * samples + 2 * SLACK, dtype=torch.int64)),
+        halves=keys.view(torch.int32),
         vertex_count=vertex_count,
         face_count=face_count,
         material_count=topology.material_count,

@@ -7,8 +7,30 @@ of the pixel's samples.
 import math
 from typing import NamedTuple
 
-from ....compute.portable import ONE, ZERO, Array, Team, accumulate, f32, i64, portable, reordered, u64
-from ....compute.vectors import SLOT_PADDING, Vec3, at, dot, load, load_planar, present, scale, store_planar, sub
+from ....compute.portable import (
+    ONE,
+    ZERO,
+    Array,
+    Team,
+    accumulate,
+    f32,
+    i64,
+    portable,
+    reordered,
+    u64,
+)
+from ....compute.vectors import (
+    SLOT_PADDING,
+    Vec3,
+    at,
+    dot,
+    load,
+    load_planar,
+    present,
+    scale,
+    store_planar,
+    sub,
+)
 from .frame import SLACK, Frame, window
 
 SQUARED, ABSOLUTE, ROBUST = range(3)

@@ -62,6 +62,8 @@ class Frame(NamedTuple):
     A key holds the bits of nearness above the inverted face number, so that the largest key
     is the nearest surface, and the first face among equals. Zero is the background.
     """
+    halves: Array
+    """The same memory as int32, of which a CPU takes twice as many at a time."""
     vertex_count: int
     face_count: int
     material_count: int
@@ -97,8 +99,13 @@ def sample_index(frame: Frame, view: int, x: int, y: int) -> int:
 
     So the like neighbours of a run are a run too, and a CPU takes several of them at a time.
     """
-    run = (view * frame.height * frame.grid + y) * frame.grid + (x & frame.grid - 1)
-    return SLACK + run * frame.width + pixel_of(x, frame.grid)
+    row = view * frame.height * frame.grid + y
+    return SLACK + row * frame.width * frame.grid + in_row(frame, x)
+
+
+@portable
+def in_row(frame: Frame, x: int) -> int:
+    return (x & frame.grid - 1) * frame.width + pixel_of(x, frame.grid)
 
 
 @portable
@@ -147,7 +154,9 @@ def triangle_lines(frame: Frame, view: int, face: int) -> Lines:
         total = add(scale(bc, own.x), add(scale(ca, own.y), scale(ab, own.z)))
         nearness = scale(total, bias(frame, face, area * own.x * own.y * own.z > 0.0) / area)
     edges = Triple(
-        scale(bc, _sign(area * own.x)), scale(ca, _sign(area * own.y)), scale(ab, _sign(area * own.z))
+        scale(bc, _sign(area * own.x)),
+        scale(ca, _sign(area * own.y)),
+        scale(ab, _sign(area * own.z)),
     )
     return Lines(edges, nearness)
 

@@ -5,11 +5,11 @@ Listed values are stored as three planes of n numbers each. An item is a row of 
 
 from typing import NamedTuple
 
-from .comparing import pull_at
-from .frame import Frame, key_face, locate, pixel_of, projected, sample_index, window
-from ....compute.portable import ONE, Array, Team, atomic_count, f32, i64, portable, u64
-from .shading import Surface, SurfaceAdjoint, value_adjoint, value_at
+from ....compute.portable import Array, Team, atomic_count, i64, portable, u64
 from ....compute.vectors import at, load_planar, store_planar
+from .comparing import pull_at
+from .frame import Frame, key_face, locate, pixel_of, sample_index, window
+from .shading import Surface, SurfaceAdjoint, value_adjoint, value_at
 
 
 class Listing(NamedTuple):
@@ -72,7 +72,15 @@ def paint_adjoint(
         x, y = i64(at(job.columns, n)), i64(at(job.rows, n))
         face = key_face(at(frame.keys, sample_index(frame, view, x, y)))
         hit = locate(frame, view, face, x, y)
-        value_adjoint(frame, surface, face, hit, load_planar(job.planes, n, len(job.planes) // 3), out, team.slot)
+        value_adjoint(
+            frame,
+            surface,
+            face,
+            hit,
+            load_planar(job.planes, n, len(job.planes) // 3),
+            out,
+            team.slot,
+        )
 
 
 @portable
@@ -81,7 +89,9 @@ def place(item: int, team: Team, frame: Frame, listing: Listing, job: Planes) ->
     view = item // frame.height
     for n in range(at(listing.starts, item) + team.lane, at(listing.starts, item + 1), team.lanes):
         index = sample_index(frame, view, i64(at(listing.columns, n)), i64(at(listing.rows, n)))
-        store_planar(job.image, index, len(frame.keys), load_planar(job.planes, n, len(job.planes) // 3))
+        store_planar(
+            job.image, index, len(frame.keys), load_planar(job.planes, n, len(job.planes) // 3)
+        )
 
 
 @portable

@@ -9,12 +9,51 @@ silhouettes, occlusions and sliding texture alike, with no list of edges and at 
 
 from typing import NamedTuple
 
-import numpy as np
-
-from ....compute.portable import HALF, ONE, ZERO, Array, Team, f32, f64, i64, portable, reordered, u64
-from ....compute.vectors import Vec3, add, at, corners, dot, double, interpolate_adjoint, lerp, load, load_planar, present, scale, scatter, slot_start, sub
+from ....compute.portable import (
+    HALF,
+    ONE,
+    ZERO,
+    Array,
+    Team,
+    f32,
+    f64,
+    i64,
+    portable,
+    reordered,
+    u64,
+)
+from ....compute.vectors import (
+    Vec3,
+    add,
+    at,
+    bits_float,
+    corners,
+    dot,
+    double,
+    interpolate_adjoint,
+    least,
+    load,
+    load_planar,
+    most,
+    present,
+    scale,
+    scatter,
+    slot_start,
+    sub,
+)
 from .comparing import Pull, pull_at
-from .frame import Frame, depth_row, foreshortening, key_face, key_nearness, locate, pixel_of, sample_index, triangle_lines, window
+from .frame import (
+    Frame,
+    depth_row,
+    foreshortening,
+    key_face,
+    key_nearness,
+    locate,
+    pixel_of,
+    sample_index,
+    triangle_lines,
+    window,
+)
 
 # The least difference in slope (about radians) at which two planes count as cutting each other. The
 # line where they meet is ill-defined below that, and a connected surface has gentle folds all over.
@@ -30,6 +69,8 @@ class Steps(NamedTuple):
     pulls: Array
     slopes: Array
     """float32 (views,): what a surface at 45 degrees adds to nearness in a sample, at depth 1."""
+    places: Array
+    """float32 (width,): each pixel's x. A CPU is slow to convert several integers at a time."""
     scratch: Array
     """float32 (rooms, 4, width)."""
 
@@ -40,7 +81,9 @@ class Gradient(NamedTuple):
 
 
 class Sample(NamedTuple):
-    key: int
+    nearness: float
+    face: float
+    """Only to tell faces apart, which vector units do fastest for floats."""
     value: Vec3
     part: float
     """All are zero for the background."""
@@ -114,7 +157,7 @@ def slide(item: int, team: Team, frame: Frame, steps: Steps, out: Gradient) -> N
             beyond = _side(frame, run, 2 - 2 * dy, 2 * dy)
             for x in range(area.left + team.lane, area.right, team.lanes):
                 touches = _may_touch(frame, steps, run, x, before, after, beyond)
-                scratch[u64(room + (2 + dy) * width + x)] = ONE if touches else ZERO
+                scratch[u64(room + (2 + dy) * width + x)] = touches
         for x in range(area.left + team.lane, area.right, team.lanes):
             key = at(frame.keys, run.start + x)
             if key:
@@ -165,13 +208,20 @@ class Moments(NamedTuple):
 
 @reordered
 def _moments(
-    frame: Frame, steps: Steps, run: Run, team: Team, start: int, stop: int, before: Side, after: Side
+    frame: Frame,
+    steps: Steps,
+    run: Run,
+    team: Team,
+    start: int,
+    stop: int,
+    before: Side,
+    after: Side,
 ) -> Moments:
     plain = by_x = by_xx = near = near_x = ZERO
     middle = (start + stop) // 2  # Measured from here, single precision is enough.
     for x in range(start + team.lane, stop, team.lanes):
-        push, place = _push(frame, steps, run, x, before, after), f32(np.int32(x - middle))
-        nearer = push * key_nearness(at(frame.keys, run.start + x))
+        push, place = _push(frame, steps, run, x, before, after), at(steps.places, x) - f32(middle)
+        nearer = push * _sample(frame, steps, run.start + x).nearness
         plain, by_x, by_xx = plain + push, by_x + push * place, by_xx + push * place * place
         near, near_x = near + nearer, near_x + nearer * place
     origin, grid = f64(run.column + middle * frame.grid), f64(frame.grid)
@@ -208,7 +258,8 @@ def _side(frame: Frame, run: Run, dx: int, dy: int) -> Side:
 def _sample(frame: Frame, steps: Steps, index: int) -> Sample:
     plane = len(frame.keys)
     value, part = load_planar(steps.samples, index, plane), at(steps.samples, 3 * plane + index)
-    return Sample(at(frame.keys, index), value, part)
+    nearness = bits_float(at(frame.halves, 2 * index + 1))
+    return Sample(nearness, f32(at(frame.halves, 2 * index)), value, part)
 
 
 @portable
@@ -222,10 +273,18 @@ def _step(frame: Frame, steps: Steps, run: Run, x: int, side: Side) -> float:
     other = _sample(frame, steps, run.start + x + side.offset)
     change = Pull(sub(other.value, here.value), -ONE if other.part == ZERO else ZERO)
     own = _gain(pull_at(frame, steps.pulls, run.pixel_row, x), change)
-    next_one = _gain(pull_at(frame, steps.pulls, run.pixel_row + side.rows, x + side.columns), change)
-    next_one = next_one if u64(x + side.columns) < u64(frame.width) else own
+    next_one = _gain(
+        pull_at(frame, steps.pulls, run.pixel_row + side.rows, x + side.columns), change
+    )
+    next_one = _within(steps, x, -side.columns, frame.width - side.columns, next_one, own)
     gain = own + (next_one - own) * side.blend
-    return gain if (side.first <= x) & (x < side.last) else ZERO
+    return _within(steps, x, side.first, side.last, gain, ZERO)
+
+
+@portable
+def _within(steps: Steps, x: int, first: int, last: int, inside: float, outside: float) -> float:
+    place = at(steps.places, x)
+    return inside if least(place - f32(first), f32(last - 1) - place) >= ZERO else outside
 
 
 @portable
@@ -234,19 +293,24 @@ def _gain(pull: Pull, change: Pull) -> float:
 
 
 @portable
-def _owned(here: int, other: int) -> float:
-    """The share of the step between two samples, given their keys, that moves with the first."""
-    nearer = ONE if here > other else ZERO
-    return HALF if key_face(here) == key_face(other) else nearer
+def _owned(here: Sample, other: Sample) -> float:
+    """The share of the step between two samples that moves with the first."""
+    nearer = ONE if here.nearness > other.nearness else ZERO
+    nearer = HALF if here.nearness == other.nearness else nearer
+    return HALF if here.face == other.face else nearer
 
 
 @portable
 def _push(frame: Frame, steps: Steps, run: Run, x: int, before: Side, after: Side) -> float:
     """The gradient by a sample's position along one axis, from the steps that it owns."""
-    keys, i = frame.keys, run.start + x
-    push = _owned(at(keys, i), at(keys, i + before.offset)) * _step(frame, steps, run, x, before)
-    push -= _owned(at(keys, i), at(keys, i + after.offset)) * _step(frame, steps, run, x, after)
-    return push if at(keys, i) else ZERO
+    here, i = _sample(frame, steps, run.start + x), run.start + x
+    push = _owned(here, _sample(frame, steps, i + before.offset)) * _step(
+        frame, steps, run, x, before
+    )
+    push -= _owned(here, _sample(frame, steps, i + after.offset)) * _step(
+        frame, steps, run, x, after
+    )
+    return push if here.part != ZERO else ZERO
 
 
 @portable
@@ -265,17 +329,18 @@ def _move(frame: Frame, out: Gradient, slot: int, spot: Spot, push: Push) -> Non
 @portable
 def _may_touch(
     frame: Frame, steps: Steps, run: Run, x: int, before: Side, after: Side, beyond: Side
-) -> bool:
-    """A cheap test of a covered sample and the next: two parts, or a sharp valley in depth."""
-    keys, i = frame.keys, run.start + x
+) -> float:
+    """Not zero for a covered sample and the next if they are two parts, or a sharp valley."""
+    i = run.start + x
     first, second = _sample(frame, steps, i), _sample(frame, steps, i + after.offset)
-    falling = key_nearness(first.key) - key_nearness(at(keys, i + before.offset))
-    rising = key_nearness(at(keys, i + beyond.offset)) - key_nearness(second.key)
+    falling = first.nearness - _sample(frame, steps, i + before.offset).nearness
+    rising = _sample(frame, steps, i + beyond.offset).nearness - second.nearness
     # A cut that runs nearly along a row shows little of its fold there, so look for less.
     fold = f32(CUT_WITHIN_A_PART / 3) * at(steps.slopes, run.camera)
-    valley = rising - falling > fold * foreshortening(frame, key_nearness(first.key))
-    valley &= (before.first <= x) & (x < before.last) & (x < beyond.last)
-    return (x < after.last) & (second.part != ZERO) & (valley | (first.part != second.part))
+    valley = most(rising - falling - fold * foreshortening(frame, first.nearness), ZERO)
+    valley = _within(steps, x, before.first, min(before.last, beyond.last), valley, ZERO)
+    touches = (valley + abs(first.part - second.part)) * second.part
+    return _within(steps, x, 0, after.last, touches, ZERO)
 
 
 @portable
@@ -290,9 +355,10 @@ def _contact(
     part hides the other and owns the step, even where a slope makes its sample the farther.
     """
     dx = 1 - dy
+    index = sample_index(frame, p.camera, p.x + dx, p.y + dy)
     first = _sample(frame, steps, sample_index(frame, p.camera, p.x, p.y))
-    second = _sample(frame, steps, sample_index(frame, p.camera, p.x + dx, p.y + dy))
-    q, apart = Spot(p.camera, second.key, p.x + dx, p.y + dy), first.part != second.part
+    second = _sample(frame, steps, index)
+    q, apart = Spot(p.camera, at(frame.keys, index), p.x + dx, p.y + dy), first.part != second.part
     if step == ZERO or key_face(p.key) == key_face(q.key):
         return
     plane_p = triangle_lines(frame, p.camera, key_face(p.key)).nearness
@@ -301,7 +367,9 @@ def _contact(
     lead_p = dot(lead, Vec3(f64(p.x), f64(p.y), 1.0))
     change, squared_slope = lead.x * dx + lead.y * dy, lead.x * lead.x + lead.y * lead.y
     inverse_w = f64(foreshortening(frame, key_nearness(p.key)))
-    least = (CUT_BETWEEN_PARTS if apart else CUT_WITHIN_A_PART) * inverse_w * at(steps.slopes, p.camera)
+    least = (
+        (CUT_BETWEEN_PARTS if apart else CUT_WITHIN_A_PART) * inverse_w * at(steps.slopes, p.camera)
+    )
     gain = 0.0
     if lead_p >= 0.0 and lead_p + change <= 0.0 and squared_slope > least * least:
         owned = HALF
@@ -310,7 +378,7 @@ def _contact(
         owned = ONE if lead_p > 0.0 else ZERO
     else:
         return
-    shifted = (_owned(p.key, q.key) - owned) * step
+    shifted = (_owned(first, second) - owned) * step
     v = scale(add(plane_p, plane_q), -0.5 * gain)
     cut = Vec3(f32(v.x), f32(v.y), f32(v.z))
     for side in range(2):

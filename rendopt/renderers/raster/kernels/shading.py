@@ -7,10 +7,7 @@ image when that point moves is in `motion`.
 import math
 from typing import NamedTuple
 
-from .comparing import pull_at
-from .frame import Frame, Hit, key_face, locate, pixel_of, sample_index, window
 from ....compute.portable import HALF, ONE, ZERO, Array, Team, f32, i64, portable, u64
-from .texture import Lookup, Pyramid, look_up, sample, sample_adjoint
 from ....compute.vectors import (
     Vec3,
     add,
@@ -29,6 +26,9 @@ from ....compute.vectors import (
     store_planar,
     sub,
 )
+from .comparing import pull_at
+from .frame import Frame, Hit, key_face, locate, pixel_of, sample_index, window
+from .texture import Lookup, Pyramid, look_up, sample, sample_adjoint
 
 ALBEDO, NORMAL, NORMAL_AS_COLOR, ATTRIBUTE, GIVEN, BLANK = range(6)
 """The modes of a `Surface`. With `GIVEN`, the image's samples hold their values already."""

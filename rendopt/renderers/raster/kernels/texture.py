@@ -2,9 +2,21 @@
 
 from typing import NamedTuple
 
-from .frame import Hit
 from ....compute.portable import HALF, ONE, ZERO, Array, Team, f32, i64, portable
-from ....compute.vectors import Triple, Vec3, add, at, dot, float_bits, lerp, load, scale, scatter, store
+from ....compute.vectors import (
+    Triple,
+    Vec3,
+    add,
+    at,
+    dot,
+    float_bits,
+    lerp,
+    load,
+    scale,
+    scatter,
+    store,
+)
+from .frame import Hit
 
 
 class Pyramid(NamedTuple):

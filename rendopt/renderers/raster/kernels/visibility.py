@@ -3,9 +3,48 @@
 import math
 from typing import NamedTuple
 
-from ....compute.portable import ONE, ZERO, Array, Team, atomic_count, atomic_max, f32, f64, i64, portable, u64
-from ....compute.vectors import Triple, Vec3, add, at, dot, double, float_bits, least, load, most, present, scale, store, sub
-from .frame import FACE_BITS, Frame, Window, bias, depth_row, projected, sample_index, triangle_lines, twice_area, window
+from ....compute.portable import (
+    ONE,
+    ZERO,
+    Array,
+    Team,
+    atomic_count,
+    atomic_max,
+    f32,
+    f64,
+    i64,
+    portable,
+    u64,
+)
+from ....compute.vectors import (
+    Triple,
+    Vec3,
+    add,
+    at,
+    dot,
+    double,
+    float_bits,
+    least,
+    load,
+    most,
+    present,
+    scale,
+    store,
+    sub,
+)
+from .frame import (
+    FACE_BITS,
+    Frame,
+    Window,
+    bias,
+    depth_row,
+    in_row,
+    projected,
+    sample_index,
+    triangle_lines,
+    twice_area,
+    window,
+)
 
 CHUNK = 256
 """Vertices or faces in one item."""
@@ -18,7 +57,7 @@ NUDGE_X, NUDGE_Y = math.pi * 1e-7, math.e * 1e-8
 NEAREST = 1e-9
 """A vertex in the camera's plane is moved this share of its distance from the axis out of it."""
 
-SMALL_AREA = 20
+SMALL_AREA = 36
 """In bounds that hold no more samples than this, every sample is tested."""
 HUGE_AREA = 128 * 128
 """A triangle whose bounds hold more samples than this is shared among several teams."""
@@ -124,7 +163,7 @@ def _draw_chunk(team: Team, frame: Frame, work: Work, view: int, first: int, ban
         box = Window(left, top, i64(at(lists, i + 3)), i64(at(lists, i + 4)))
         area = (box.right - box.left) * (box.bottom - box.top)
         points, triangle = projected(frame, view, face), view * frame.face_count + face
-        if area <= SMALL_AREA and least(points.a.z, least(points.b.z, points.c.z)) > ZERO:
+        if area <= SMALL_AREA and _in_front(frame, points):
             _draw_small(frame, view, face, points, box, work.bands == 0)
         elif work.bands or area <= work.large_area:
             _draw_spans(frame, view, face, box, Stride(0, 1, 0, 1), work.bands == 0)
@@ -205,34 +244,51 @@ def _outside(frame: Frame, p: Vec3) -> int:
 
 
 @portable
-def _key(frame: Frame, nearness: float, face: int) -> int:
-    """Zero for what lies behind an orthographic camera."""
-    key = float_bits(f32(nearness)) << 32 | FACE_BITS - face
-    return key * i64((nearness <= 1.0) | (not present(frame.depth_rows)))
+def _in_front(frame: Frame, points: Triple) -> bool:
+    a, b, c = points
+    if present(frame.depth_rows):
+        return bool(most(a.z, most(b.z, c.z)) <= ONE)
+    return bool(least(a.z, least(b.z, c.z)) > ZERO)
+
+
+@portable
+def _key(nearness: float, face: int) -> int:
+    return float_bits(f32(nearness)) << 32 | FACE_BITS - face
 
 
 @portable
 def _draw_small(
     frame: Frame, view: int, face: int, points: Triple, box: Window, shared: bool
 ) -> None:
-    """Test each sample of the bounds, in one loop and with no branch in it."""
+    """Test each sample of the bounds, in one loop, since the end of each is mispredicted."""
     area = twice_area(points)
     inverse = 1.0 / area
     corner = Vec3(f64(box.left) + NUDGE_X, f64(box.top) + NUDGE_Y, 0.0)
-    a, b, c = sub(double(points.a), corner), sub(double(points.b), corner), sub(double(points.c), corner)
+    a, b, c = (
+        sub(double(points.a), corner),
+        sub(double(points.b), corner),
+        sub(double(points.c), corner),
+    )
     # The weights of the second and third corner, as functions of a sample's place in the box.
     second = scale(Vec3(c.y - a.y, a.x - c.x, c.x * a.y - c.y * a.x), inverse)
     third = scale(Vec3(a.y - b.y, b.x - a.x, a.x * b.y - a.y * b.x), inverse)
     near = scale(Vec3(a.z, b.z - a.z, c.z - a.z), bias(frame, face, area > 0.0))
-    x, y, width = 0, 0, box.right - box.left
-    for _ in range(width * (box.bottom - box.top) * i64(area != 0.0)):
-        u = second.x * x + second.y * y + second.z
-        v = third.x * x + third.y * y + third.z
-        inside = (u > 0.0) & (v > 0.0) & (u + v < 1.0)
-        key = _key(frame, near.x + near.y * u + near.z * v, face) * i64(inside)
-        _raise(frame.keys, sample_index(frame, view, box.left + x, box.top + y), key, shared)
-        wraps = i64(x + 1 == width)
-        x, y = x + 1 - wraps * width, y + wraps
+    plane = add(Vec3(0.0, 0.0, near.x), add(scale(second, near.y), scale(third, near.z)))
+    width, start = box.right - box.left, sample_index(frame, view, 0, box.top)
+    reciprocal = i64(f32(4096) / f32(width)) + 1
+    for i in range(width * (box.bottom - box.top) * i64(area != 0.0)):
+        y = i * reciprocal >> 12
+        x = i - y * width
+        u, v = _value(second, x, y), _value(third, x, y)
+        # Outside, this makes the key negative. A compiler would turn a choice into a branch.
+        nearness = least(_value(plane, x, y), least(least(u, v), 1.0 - u - v) * 1e200 - 1.0)
+        index = start + y * frame.width * frame.grid + in_row(frame, box.left + x)
+        _raise(frame.keys, index, _key(nearness, face), shared)
+
+
+@portable
+def _value(line: Vec3, x: int, y: int) -> float:
+    return line.x * x + (line.y * y + line.z)
 
 
 class Limit(NamedTuple):
@@ -259,17 +315,21 @@ def _limit(edge: Vec3) -> Limit:
 
 
 @portable
-def _draw_spans(frame: Frame, view: int, face: int, box: Window, stride: Stride, shared: bool) -> None:
+def _draw_spans(
+    frame: Frame, view: int, face: int, box: Window, stride: Stride, shared: bool
+) -> None:
     """Walk a triangle's spans, so that a long thin one costs its rows and not its bounds."""
     edges, plane = triangle_lines(frame, view, face)
     if plane.x == 0.0 and plane.y == 0.0 and plane.z == 0.0:
         return
     a, b, c = _limit(edges.a), _limit(edges.b), _limit(edges.c)
+    at_camera = 1.0 if present(frame.depth_rows) else math.inf
     for y in range(box.top + stride.row, box.bottom, stride.rows):
         left = most(a.slope * y + a.left, most(b.slope * y + b.left, c.slope * y + c.left))
         right = least(a.slope * y + a.right, least(b.slope * y + b.right, c.slope * y + c.right))
         first = most(_next_sample(left, box.right), box.left)
-        row_nearness = plane.y * y + plane.z
+        row, row_nearness = sample_index(frame, view, 0, y), plane.y * y + plane.z
         for x in range(first + stride.column, _next_sample(right, box.right), stride.columns):
-            key = _key(frame, plane.x * x + row_nearness, face)
-            _raise(frame.keys, sample_index(frame, view, x, y), key, shared)
+            nearness = plane.x * x + row_nearness
+            if nearness <= at_camera:
+                _raise(frame.keys, row + in_row(frame, x), _key(nearness, face), shared)
