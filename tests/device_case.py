@@ -9,6 +9,7 @@ import torch
 from rendopt import rasterize, render
 from rendopt.fitting.fusion import Fusion
 from rendopt.fitting.targets import Targets
+from rendopt.geometry.sums import summed_neighbours
 from rendopt.renderers import Viewport
 
 from .helpers import mixed_scene, noise
@@ -28,6 +29,8 @@ def images_and_gradients(device="cpu", width=12, height=9):
     targets = Targets({kind: noise(*images[kind].shape).to(device) for kind in ("color", "mask")})
     terms = Fusion(scene, targets, {"color_robust": 1, "mask": 2})(Viewport.of(scene), None)
     fused = torch.autograd.grad(sum(terms.values()), leaves)
+    mesh = scene.objects["a"].mesh
+    results["neighbours"] = summed_neighbours(mesh.colors, mesh.faces)
     results |= {
         f"fused {name}": own for name, own in (terms | dict(zip(NAMES, fused, strict=True))).items()
     }

@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 import rendopt
 from rendopt import load_mesh, load_scene, render, save_image
 from rendopt.experiment.config import load_experiment
-from rendopt.fitting.targets import Targets
+from rendopt.fitting.fusion import Fusion
 from rendopt.formats.export import write_obj
 from rendopt.renderers import Viewport
 
@@ -209,13 +209,13 @@ def test_steps_are_shared_among_stages(given, steps, expected):
 
 
 def test_a_random_batch_of_views_each_step(monkeypatch):
-    batches, plain = [], Targets.of
+    batches, plain = [], Fusion.__call__
 
-    def spy(targets, views):
+    def spy(fusion, viewport, views):
         batches.append(tuple(views))
-        return plain(targets, views)
+        return plain(fusion, viewport, views)
 
-    monkeypatch.setattr(Targets, "of", spy)
+    monkeypatch.setattr(Fusion, "__call__", spy)
     first, second = (
         fit(PER_VERTEX, views={"orbit": 24} | SMALL, batch=3, steps=100) for _ in range(2)
     )

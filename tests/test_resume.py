@@ -63,6 +63,13 @@ CASES = {
         }
     ),
     "sequence": sequence,
+    "remeshing": lambda: {
+        "extends": ROOT / "configs" / "photographs.yaml",
+        "views": SMALL | {"orbit": 6},
+        "parameters": {"it.vertex_translation": {"max_vertices": 300}},
+        "bake": {"size": 32},
+        "steps": 30,
+    },
 }
 
 

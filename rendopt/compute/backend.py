@@ -67,11 +67,17 @@ class Sums:
         self.slots = backend.slots(sum(size * dtype.itemsize for size, dtype in layout))
         self.buffers = [backend.empty(self.slots, n, dtype=dtype).zero_() for n, dtype in layout]
 
+    def total(self) -> Tensor:
+        """Of the first source."""
+        found = self.totals()[0]
+        assert found is not None
+        return found
+
     def totals(self) -> list[Tensor | None]:
         return [
             None
             if source is None
-            else _summed(buffer)[: source.numel()].view_as(source).to(source.dtype)
+            else _summed(buffer)[: source.numel()].view(source.shape).to(source.dtype)
             for buffer, source in zip(self.buffers, self.sources, strict=True)
         ]
 

@@ -76,15 +76,15 @@ def _flat(tensor: torch.Tensor) -> Any:
 def _memory(address: int, count: int, dtype: torch.dtype) -> Any:
     """An array that owns nothing. Steps reuse addresses, and `Tensor.numpy` takes far longer."""
     kind = np.dtype(str(dtype).removeprefix("torch."))
-    return np.frombuffer((ctypes.c_char * (count * kind.itemsize)).from_address(address), kind)
+    memory: Any = (ctypes.c_char * (count * kind.itemsize)).from_address(address)
+    return np.frombuffer(memory, kind)
 
 
 @cache
 def launcher(kernel: Kernel) -> Any:
     """Each thread has its own slot and a fixed share of the items, so sums repeat exactly."""
     count = len(inspect.signature(kernel).parameters) - 2
-    for function in portable.FUNCTIONS:
-        _register(function, function)
+    register_portables()
 
     # A parallel loop cannot take a tuple of records, so there are always three.
     def work(items: int, threads: int, run: int, first: Any, second: Any, third: Any) -> None:
@@ -124,6 +124,11 @@ def _atomic_max(array: Any, index: int, value: int) -> None:
 
 def _atomic_count(array: Any, index: int) -> Any:
     return _add(array, index, 1)
+
+
+def register_portables() -> None:
+    for function in portable.FUNCTIONS:
+        _register(function, function)
 
 
 @cache

@@ -114,7 +114,7 @@ def make_leaves(experiment: Experiment, scene: Scene) -> dict[str, Parameter]:
             init = None if options.init is None or options.searches else _array(options.init)
             if name.endswith(".pose") and init is not None and init.shape in ((12,), (16,), (3, 4)):
                 init = torch.cat([init.flatten(), init.new_tensor([0, 0, 0, 1])])[:16].view(4, 4)
-            scene.leaf(name, init, **options.model_dump(include={"smoothing"}, exclude_none=True))
+            scene.leaf(name, init, smoothing=options.smoothing)
             parameters[name] = parameter(scene, name, options.lr, options.bounds)
     return parameters
 

@@ -59,6 +59,7 @@ def checked(
         raise document.error(*_explain(error.errors()[0])) from None
     experiment = Experiment(name, document, config)
     _check_names(experiment)
+    _check_shaping(experiment)
     return experiment
 
 
@@ -127,3 +128,35 @@ def _check_names(experiment: Experiment) -> None:
     }
     for name in config.parameters.keys() - staged:
         raise experiment.document.error(("parameters", name), "no stage fits this parameter")
+
+
+def _check_shaping(experiment: Experiment) -> None:
+    """Refuse what refers to vertices or UVs that remeshing will replace."""
+    config = experiment.config
+    shaped = [key for key in config.parameters if key.endswith(".vertex_translation")]
+    with experiment.at("bake"):
+        if config.bake and not shaped:
+            raise InputError(
+                "this is for objects whose vertex_translation is fitted; fit a `texture`"
+            )
+        if config.bake and config.render.shading == "normals":
+            raise InputError("`shading: normals` shows no texture")
+    losses = {
+        name for stage in config.planned_stages for name in stage.losses or config.losses or ()
+    }
+    views = config.views if isinstance(config.views, list) else []
+    for key in (key for key in shaped if config.parameters[key].remesh):
+        name = key.rpartition(".")[0]
+        clashes = [
+            *(
+                {f"{name}.{kind}" for kind in ("pose", "rotation", "texture")}
+                & {*config.parameters}
+            ),
+            *(own.drives for own in config.models.values() if own.drives.startswith(f"{name}.")),
+            *(losses & {"smoothness", "distance"}),
+            *("keypoints" for view in views if name in (view.keypoints or ())),
+        ]
+        if clashes:
+            advice = "; `bake` adds one afterwards" * min(clashes).endswith(".texture")
+            message = f"`{min(clashes)}` needs a mesh that stays as it is{advice}"
+            raise experiment.document.error(("parameters", key, "remesh"), message)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..fitting.backgrounds import foreground
+from ..fitting.backgrounds import foreground, matted
 from ..fitting.targets import Keypoints, Picture, Targets
 from ..formats.images import read_color, read_depth, read_mask, read_normal
 from ..names import LOSS_TARGETS
@@ -113,5 +113,6 @@ def _read(experiment: Experiment, shot: Shot) -> Picture:
     if (plain := experiment.config.background) and "color" in images and "mask" not in images:
         with experiment.at("background"):
             found = foreground(images["color"], plain.threshold, plain.closing)
-            images["mask"] = checked(found, view.image)
+            color, mask = matted(images["color"], checked(found, view.image))
+            images |= {"color": color, "mask": mask, "clear": True}
     return Picture(**images, masks=masks)

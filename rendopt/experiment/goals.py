@@ -41,6 +41,8 @@ def _goal(experiment: Experiment, keys: Keys, losses: Losses | None, targets: Ta
     if losses is None:
         # Highlights are far brighter than the rest, and would rule a squared error.
         color = "color_robust" if experiment.config.render.shading == "lit" else "color"
+        if any(own.remesh for own in experiment.config.parameters.values()):
+            color = "color_l1"  # It keeps pulling at small errors, which is where detail is.
         return Goal(targets, {color if kind == "color" else kind: 1.0 for kind in there})
     weights, functions = {}, {}
     for name, loss in losses.items():

@@ -14,6 +14,7 @@ from ..fitting.diagnosis import Trouble, diagnose, diagnose_size
 from ..fitting.records import Parameter
 from ..fitting.stages import Goal
 from ..inputs import recording
+from ..names import LOSS_TARGETS
 from ..renderers import render
 from ..scene import Scene
 from ..scene.smooth_steps import smoothing_of
@@ -21,6 +22,7 @@ from .build import Setup, build_scenes, make_leaves
 from .config import Experiment, Source, checked, load_experiment
 from .footage import Footage
 from .goals import build_goals
+from .shaping import make_remeshable
 
 
 @dataclass
@@ -114,8 +116,11 @@ def _job(experiment: Experiment, setup: Setup) -> Job:
             with experiment.at(section, name):
                 if name.startswith("cameras.") and len(frames[0].shots) < len(shots):
                     raise InputError("cameras cannot change in a sequence, or with `held_out`")
+    if config.bake and len(frames) > 1:
+        raise experiment.document.error(("bake",), "a sequence cannot be baked")
     start = scene.copy().seen_by(frames[0].cameras)
     parameters = make_leaves(experiment, start)
+    make_remeshable(experiment, start, parameters)
     with experiment.at("render"), torch.enable_grad():
         render(start, views=[0], width=1)  # Finds what the renderer cannot do with this scene.
     held_out = Footage(experiment, rest, shown) if rest else None
@@ -133,6 +138,8 @@ def _job(experiment: Experiment, setup: Setup) -> Job:
     asked = config.losses or config.stages or config.bake or config.render.renderer != "raster"
     if asked or not (only_poses and photos):
         job.goals = build_goals(experiment, frames[0])
+    if config.bake and not any(LOSS_TARGETS.get(name) == "color" for name in job.goals[-1].weights):
+        raise experiment.document.error(("bake",), "a texture needs images, and a loss on colour")
     for _ in itertools.chain(() if job.goals else frames[0], held_out or ()):
         pass  # A picture that cannot be read is refused now.
     return job
@@ -181,6 +188,8 @@ def _described(scene: Scene) -> tuple[str, Any]:
             options = {"init": scene[name]} | ({"smoothing": smoothing.amount} if smoothing else {})
             if (own := written.parameters.get(name)) and own.searches:
                 del options["init"]
+            if own and own.remesh:
+                options.pop("smoothing", None)
             document.set(["parameters", name], options, origin)
         elif tensor.requires_grad:
             raise InputError(

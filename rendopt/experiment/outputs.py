@@ -17,12 +17,14 @@ from ..formats.bop import BopResult, write_results
 from ..formats.export import write_glb, write_obj
 from ..reporting.preview import write_coverage, write_overlay
 from ..reporting.report import write_report
+from ..reporting.turntable import write_turntable, write_wireframe
 from ..scene import Mesh, Scene
 from ..scene.mesh import moved
 from . import user_code, yaml_text
 from .folder import FORMAT, atomically, write_json
 from .footage import Footage
 from .job import Job
+from .shaping import remeshed_objects
 from .verdicts import held_out_scores, object_poses
 
 LARGEST_INLINE_ARRAY = 64
@@ -60,7 +62,7 @@ def resolved_config(job: Job) -> tuple[str, dict[str, Any]]:
             options["lr"] = job.parameters[name].lr
         if "init" in options and not config.parameters[name].searches:
             options["init"] = stored(f"{name}.init", options["init"])
-    kept = {key: value for key, value in data.items() if value not in ({}, [])}
+    kept = {key: value for key, value in data.items() if value not in ({}, []) or key == "bake"}
     return yaml_text.dump(_named(kept)), arrays
 
 
@@ -82,7 +84,12 @@ def _named(value: Any) -> Any:
 
 
 def values_of(job: Job) -> dict[str, Tensor]:
-    return {name: job.scene[name].detach().clone() for name in job.parameters}
+    """With the mesh that a remeshed object's values belong to."""
+    values = {name: job.scene[name].detach().clone() for name in job.parameters}
+    for name in remeshed_objects(job.experiment):
+        mesh = job.scene.objects[name].mesh
+        values |= {f"{name}.vertices": mesh.vertices, f"{name}.faces": mesh.faces}
+    return values
 
 
 def write_frame(folder: Path, job: Job, footage: Footage) -> None:
@@ -123,6 +130,9 @@ def write_result(
     """The fitted values, the meshes, the report and, last of all, result.json."""
     _save_values(folder / "parameters.npz", job)
     write_coverage(folder, job.scene)
+    if remeshed_objects(job.experiment):
+        write_turntable(folder, job.scene)
+        write_wireframe(folder, job.scene)
     (folder / "meshes").mkdir(exist_ok=True)
     for name in job.scene.objects:
         mesh = world_mesh(job.scene, name)

@@ -6,12 +6,17 @@ from dataclasses import dataclass, replace
 
 from ..aligning.aligner import Aligner
 from ..fitting.adam import Adam
+from ..fitting.baking import baked
 from ..fitting.descent import Stepper
+from ..fitting.parameters import parameter
 from ..fitting.records import Stage
+from ..fitting.remeshing import RemeshingAdam
 from ..fitting.schedule import Schedule
-from ..fitting.stages import Goal, objectives
+from ..fitting.stages import PRIORS, Goal, objectives
+from ..names import LOOKS
 from .footage import Footage
 from .job import Job
+from .shaping import limits_of, remeshed_objects, shaped_objects
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,45 @@ def aligning(job: Job, footage: Footage, goals: Sequence[Goal], anywhere: Collec
 
 
 def descending(job: Job, goal: Goal, steps: int, coarse_to_fine: bool) -> Phase:
-    for name, parameter in job.parameters.items():  # The others cost no gradient meanwhile.
-        parameter.leaf.requires_grad_(name in goal.parameters)
+    for name, own in job.parameters.items():  # The others cost no gradient meanwhile.
+        own.leaf.requires_grad_(name in goal.parameters)
     objective, leading = objectives(job.scene, goal, coarse_to_fine)
+    noisy, schedule = (
+        any(stage.noisy for stage in leading),
+        Schedule(steps, job.experiment.config.early_stop),
+    )
+    limits = {
+        name: limits_of(job.experiment, job.scene, name, goal.targets)
+        for name in remeshed_objects(job.experiment)
+        if f"{name}.vertex_translation" in goal.parameters
+    }
     stages = [*leading, Stage(objective, math.inf)]
-    own = {name: job.parameters[name] for name in goal.parameters}
-    adam = Adam(own, noisy=any(stage.noisy for stage in stages))
-    return Phase(stages, adam, Schedule(steps, job.experiment.config.early_stop))
+    if not limits:
+        return Phase(
+            stages, Adam({name: job.parameters[name] for name in goal.parameters}, noisy), schedule
+        )
+    # Each change of the mesh makes the loss jump, and an earlier mesh may be over the budget.
+    stages = [replace(stage, noisy=True) for stage in stages]
+    return Phase(
+        stages, RemeshingAdam(job.scene, job.parameters, goal.parameters, limits, noisy), schedule
+    )
+
+
+def baking(job: Job, goal: Goal, size: int, steps: int) -> Phase:
+    """Unwrap each fitted shape, and fit its texture by the last stage's losses."""
+    scene, textures = job.scene, []
+    for name in shaped_objects(job.experiment):
+        mesh, texture = baked(scene, name, size)
+        for kind in LOOKS:
+            scene.unbind(f"{name}.{kind}")
+            job.parameters.pop(f"{name}.{kind}", None)
+        scene.objects = scene.objects | {name: replace(scene.objects[name], mesh=mesh)}
+        scene.leaf(key := f"{name}.texture", texture)
+        job.parameters[key] = replace(own := parameter(scene, key), lr=own.lr / 2)
+        textures.append(key)
+    weights = {name: own for name, own in goal.weights.items() if name not in PRIORS}
+    goal = replace(goal, parameters=textures, weights=weights, resolution=1.0)
+    return descending(job, goal, steps, coarse_to_fine=False)
 
 
 def phases(
@@ -52,4 +89,7 @@ def phases(
         return lambda spent: descending(job, goals[index], config.stage_steps(spent)[index], coarse)
 
     first = [lambda _: aligning(job, footage, goals, anywhere)] if job.aligned else []
-    return [*first, *map(stage, range(len(goals)))]
+    made = [*first, *map(stage, range(len(goals)))]
+    if (bake := config.bake) is not None:
+        made.append(lambda spent: baking(job, goals[-1], bake.size, config.stage_steps(spent)[-1]))
+    return made

@@ -27,6 +27,7 @@ from .folder import claim, locked, write_json
 from .footage import Footage
 from .job import Job, check_start, prepare
 from .result import Result, load_result
+from .shaping import remeshed_objects
 
 MOST_PREVIEWS = 100
 
@@ -43,7 +44,7 @@ def fit(
 
     Args:
         source: A YAML file, a dict of the same form, or a scene from `load_scene`. If that scene
-            has leaves, they are what is fitted, and they end at the result.
+            has leaves, they are what is fitted, and unless it is remeshed they end at the result.
         overrides: `key.path=value`, as on the command line.
         out: A new or empty folder. By default, a new one under results/. False writes nothing.
         progress: Whether to show a progress bar or, in a notebook, a live curve and picture.
@@ -70,7 +71,7 @@ def fit(
             write_json(folder / "inputs.json", inputs)
             outputs.write_config(folder, *config)
             result = _run(Course(job), folder, progress, observers)
-    if isinstance(source, Scene):
+    if isinstance(source, Scene) and not remeshed_objects(job.experiment):
         _hand_back(job.scene, source)
     return result
 

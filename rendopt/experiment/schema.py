@@ -160,13 +160,15 @@ class ParameterConfig(Section):
         None,
         "For `vertex_translation`: how far a step spreads, as a share of the mesh's diagonal; 0.05 "
         "if omitted. Less gives finer detail and risks flipped faces. For `texture`: how much a "
-        "weakly seen texel follows its neighbours; 0.5 if omitted. 0 is plain Adam",
+        "weakly seen texel follows its neighbours; 0.5 if omitted. 0 is plain Adam. With "
+        "`remesh` it multiplies the usual smoothing, as `lr` does the usual step",
     )
     remesh: bool | None = key(
         None, "For `vertex_translation`: split, collapse and flip edges as the shape changes"
     )
     max_vertices: Annotated[AtLeastOne, AfterValidator(_enough_vertices)] | None = key(
-        None, "With `remesh`: the most vertices. By default, as many as the views can place"
+        None,
+        "With `remesh`: the most vertices. By default, as many as the views can place, up to 65,536",
     )
 
     @property

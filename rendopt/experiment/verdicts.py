@@ -12,12 +12,16 @@ from ..fitting.scores import mask_overlaps, view_scores
 from ..fitting.stages import Goal, batches
 from ..names import LOSS_TARGETS
 from ..renderers import Viewport, render_through
+from ..scene import Scene
 from .footage import Footage
 from .job import Job
+from .shaping import shaped_objects
 from .views import bop_ids
 
 LEAST_OVERLAP = 0.5
 """A fit that ends with its masks overlapping less than this is stuck, not converged."""
+FAIR_TRY = 50
+"""So is one that has taken this many steps."""
 
 
 @torch.no_grad()
@@ -33,7 +37,7 @@ def judged(
     ]
     if (
         goals
-        and outcome.status == "converged"
+        and (outcome.status == "converged" or outcome.steps >= FAIR_TRY)
         and (overlap := _overlap(job, goals[-1])) < LEAST_OVERLAP
     ):
         troubles.append(f"the fit stalled with render and target overlapping by only {overlap:.0%}")
@@ -75,6 +79,9 @@ def frame_record(
     if posed and any(shot.view.files for shot in footage.shots):
         for name, overlap in mask_overlaps(scene, posed, footage).items():
             objects[name]["iou"] = overlap
+    for name in shaped_objects(job.experiment):
+        if name in job.shown.objects and all(shot.blank for shot in footage.shots):
+            objects[name]["surface_distance"] = _surface_distance(name, scene, job.shown)
     for name, finding in findings.items():
         objects[name]["residuals"] = finding.residuals
         objects[name]["alternatives"] = [pose.tolist() for pose in finding.alternatives]
@@ -96,6 +103,13 @@ def frame_record(
         "objects": objects,
         "bop": rows,
     }
+
+
+def _surface_distance(name: str, *scenes: Scene) -> dict[str, float]:
+    from ..geometry.distance import surface_distance
+
+    meshes = [(own.vertices(name), own.objects[name].mesh.faces) for own in scenes]
+    return surface_distance(*((v.cpu().numpy(), faces.cpu().numpy()) for v, faces in meshes))
 
 
 def held_out_scores(job: Job) -> list[dict[str, float]]:

@@ -36,6 +36,9 @@ class Moments:
         self.mean.lerp_(gradient, 1 - betas[0])
         return (self.square.lerp_(squared, 1 - betas[1]) / (1 - betas[1] ** self.count)).sqrt_()
 
+    def saved(self) -> tuple[Tensor, Tensor, int, float]:
+        return self.mean.clone(), self.square.clone(), self.count, self.gain
+
 
 class Adam:
     def __init__(self, parameters: dict[str, Parameter], noisy: bool = False) -> None:
@@ -88,12 +91,7 @@ class Adam:
             own.leaf.copy_(values[name])
 
     def state(self) -> Any:
-        return {
-            name: (own.mean.clone(), own.square.clone(), own.count, own.gain)
-            for name, own in self.moments.items()
-        }
+        return {name: own.saved() for name, own in self.moments.items()}
 
     def load(self, state: Any) -> None:
-        for name, (mean, square, *rest) in state.items():
-            device = self.parameters[name].leaf.device
-            self.moments[name] = Moments(mean.to(device), square.to(device), *rest)
+        self.moments = {name: Moments(*saved) for name, saved in state.items()}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from .sums import summed_normals
 from .topology import Floats, Indices, components, group_equal_rows
 
 CREASE_DEGREES = 60.0
@@ -26,10 +27,19 @@ class ShadingNormals:
     do, so a fit starts from exactly what the file shows, and hard edges stay hard.
     """
 
-    def __init__(self, vertices: Tensor, faces: Tensor, given: Tensor | None) -> None:
-        """`given` is (F, 3, 3): each corner's normal, or zero for one that has none."""
+    def __init__(
+        self, vertices: Tensor, faces: Tensor, given: Tensor | None, smooth: bool = False
+    ) -> None:
+        """`given` is (F, 3, 3): each corner's normal, or zero for one that has none.
+
+        With `smooth`, each vertex has one normal instead.
+        """
         self._corners = faces
         self._unit = 1 / float((vertices.amax(0) - vertices.amin(0)).max().clamp_min(1e-30))
+        if smooth:
+            self.faces, self._count = faces, len(vertices)
+            self._rest, self._offset = self._area_weighted(vertices), vertices.new_zeros(())
+            return
         welded = group_equal_rows(vertices.cpu().numpy())[0][faces.cpu().numpy()]
         given = normalize(given.reshape(-1, 3)) if given is not None else None
         if given is None or not given.any(dim=1).all():
@@ -61,11 +71,9 @@ class ShadingNormals:
         return self._rest if deformed is None else self._area_weighted(deformed) + self._offset
 
     def _area_weighted(self, vertices: Tensor) -> Tensor:
-        normals = face_normals(vertices * self._unit, self._corners)
-        total = normals.new_zeros(self._count, 3)
-        for corner in self.faces.unbind(1):
-            total = total.index_add(0, corner, normals)
-        return normalize(total)
+        return normalize(
+            summed_normals(vertices * self._unit, self._corners, self.faces, self._count)
+        )
 
 
 def _smooth_fans(faces: Indices, normals: Floats) -> Indices:

@@ -35,3 +35,11 @@ def face_parts(vertices: Floats, faces: Indices) -> Indices:
     """Label each face by connected part. Vertices that share a position connect."""
     welded, first = group_equal_rows(vertices)
     return vertex_parts(len(first), welded[faces])[welded[faces[:, 0]]]
+
+
+def morton_codes(points: Floats) -> Indices:
+    """Numbers whose order is a path through space, on which near points mostly stay near."""
+    cells = ((points - points.min(0)) * (1023 / (np.ptp(points, axis=0).max() or 1))).astype(int)
+    spread = sum((np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10))
+    codes: Indices = np.take(spread, cells) @ np.array([1, 2, 4])
+    return codes

@@ -38,7 +38,9 @@ def illuminate(
         if light.type == "ambient":
             matte = matte + light.intensity
         elif light.type == "harmonic":
-            matte = matte + harmonics(normal) @ light.coefficients
+            matte = matte + torch.tensordot(
+                light.coefficients, harmonics(normal), ([0], [-1])
+            ).movedim(0, -1)
         else:
             to_light, strength = _arrival(light, position)
             cosine = _dot(normal, to_light).clamp_min(0)
@@ -102,4 +104,4 @@ def harmonics(normal: Tensor) -> Tensor:
     first, second = 2 / 3 * 0.488603, 1.092548 / 4
     terms = [torch.full_like(x, 0.282095), first * y, first * z, first * x]
     terms += [second * x * y, second * y * z, 0.315392 / 4 * (3 * z * z - 1), second * x * z]
-    return torch.stack([*terms, second / 2 * (x * x - y * y)], dim=-1)
+    return torch.stack([*terms, second / 2 * (x * x - y * y)]).movedim(0, -1)

@@ -22,7 +22,11 @@ def summary(record: Mapping[str, Any], parameters: Mapping[str, Tensor]) -> str:
     if frames := record.get("frames"):
         lines.append(f"  {len(frames)} frames; this is the last")
     for name, value in parameters.items():
-        if value.numel() <= 4:
+        if name.endswith(".faces"):
+            continue
+        if name.endswith(".vertices"):
+            lines.append(f"  {name.removesuffix('.vertices')}: remeshed to {len(value):,} vertices")
+        elif value.numel() <= 4:
             lines.append(f"  {name} = {', '.join(f'{x:.5g}' for x in value.flatten().tolist())}")
         elif value.shape == (4, 4):
             lines.append(f"  {name} =")

@@ -86,6 +86,8 @@ class Mesh:
     materials: tuple[Material, ...] = field(default_factory=lambda: (Material(),))
     face_materials: Tensor | None = None
     """(F,) indices of `materials`. Without them every face has the first."""
+    smooth: bool = False
+    """Whether it is one surface without seams or creases, and so has one normal a vertex."""
 
     def __post_init__(self) -> None:
         count = len(self.faces)
@@ -118,6 +120,26 @@ class Mesh:
         )
         return replace(self, uvs=uvs, uv_faces=uv_faces, materials=tuple(means))
 
+    def vertex_albedo(self) -> Tensor:
+        """(V, 3): the mean colour at each vertex, from the nearest texels."""
+        corners = self.vertices.new_ones(len(self.faces), 3, 3)
+        for index, material in enumerate(self.materials):
+            own, texture = self.material_indices == index, material.texture
+            if texture is not None and self.uvs is not None and self.uv_faces is not None:
+                uvs = self.uvs[self.uv_faces[own]]
+                u, v = torch.where((uvs < 0) | (uvs > 1), uvs % 1, uvs).unbind(-1)
+                height, width = (side - 1 for side in texture.shape[:2])
+                corners[own] = texture[
+                    ((1 - v) * height).round().long(), (u * width).round().long()
+                ]
+            elif self.colors is None:
+                corners[own] = material.color
+        rows = self.faces.view(-1, 1).expand(-1, 3)
+        means = torch.zeros_like(self.vertices).scatter_reduce_(
+            0, rows, corners.view(-1, 3), "mean", include_self=False
+        )
+        return means if self.colors is None else means * self.colors
+
     @property
     def textures(self) -> list[Tensor]:
         return list(dict.fromkeys(m.texture for m in self.materials if m.texture is not None))
@@ -132,7 +154,7 @@ class Mesh:
     @cached_property
     def shading_normals(self) -> ShadingNormals:
         given = None if self.normals is None else self.normals.detach()[self.normal_faces]
-        return ShadingNormals(self.vertices.detach(), self.faces, given)
+        return ShadingNormals(self.vertices.detach(), self.faces, given, self.smooth)
 
     @cached_property
     def used_vertices(self) -> Tensor:

@@ -25,9 +25,8 @@ def from_vector(turn: Tensor) -> Tensor:
     identity = torch.eye(3, dtype=turn.dtype, device=turn.device)
     skew = torch.linalg.cross(identity.expand(*turn.shape, 3), turn[..., None, :])
     half_turns = (turn.square().sum(-1) + 1e-20).sqrt()[..., None, None] / math.pi
-    return (
-        identity + skew * half_turns.sinc() + skew @ skew * ((half_turns / 2).sinc().square() / 2)
-    )  # type: ignore[no-any-return]
+    first, second = half_turns.sinc(), (half_turns / 2).sinc().square() / 2
+    return torch.addcmul(identity + skew * first, skew @ skew, second)
 
 
 def check(matrix: Tensor, name: str) -> None:

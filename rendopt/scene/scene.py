@@ -18,7 +18,7 @@ from ..names import CAMERAS
 from . import rotations, written
 from .camera import Camera
 from .light import Light
-from .mesh import Material, moved
+from .mesh import Material, Mesh, moved
 from .model import Model
 from .placed import SceneObject
 from .settings import RenderSettings
@@ -231,6 +231,22 @@ class Scene(Displayable):
             ratio = made.shape[:2].numel() / (self.width * self.height)
             smooth_steps(made, TextureSmoothing(amount, texels_a_pixel=ratio))
         self.leaves[name] = made
+        return made
+
+    def remesh(self, name: str, mesh: Mesh) -> dict[str, Tensor]:
+        """Give an object another mesh, and unbind its per-vertex values.
+
+        Those that had a leaf get a new one, of zeros, and are returned. An optimiser that holds the
+        old leaves can then no longer change the scene.
+        """
+        self.objects = self.objects | {name: replace(self.objects[name], mesh=mesh)}
+        made = {}
+        for key in (f"{name}.vertex_translation", f"{name}.vertex_colors"):
+            old = self.leaves.get(key)
+            self.unbind(key)
+            if old is not None:
+                new = torch.full_like(mesh.vertices, 0.0, requires_grad=old.requires_grad)
+                made[key] = self.bound[key] = self.leaves[key] = new
         return made
 
     def to(self, *how: Any, **options: Any) -> Self:

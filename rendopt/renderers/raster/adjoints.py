@@ -46,7 +46,7 @@ def to_projections(frame: Frame, samples: Tensor, pulls: Tensor) -> Tensor:
         onto[..., 3] = frame.depth_rows
     else:
         onto[:, 3, 3] = 1
-    gradient: Tensor = torch.linalg.solve_ex(onto.mT, out.totals()[0])[0]
+    gradient: Tensor = torch.linalg.solve_ex(onto.mT, out.total())[0]
     return gradient
 
 

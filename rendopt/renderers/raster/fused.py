@@ -97,7 +97,7 @@ def _descend(
                 projections[chunk] += adjoints.to_projections(frame, image.samples, pulls)
             if sums is not None:
                 adjoints.to_surface(frame, surface, pulls, sums)
-    gradients = [vertices and vertices.totals()[0], projections]
+    gradients = [None if vertices is None else vertices.total(), projections]
     gradients += [own for sums in surfaces for own in (sums.totals() if sums else (None, None))]
     return losses[..., :2].sum(1), gradients
 

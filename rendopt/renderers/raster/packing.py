@@ -28,8 +28,7 @@ class Packer:
         )
 
         def build() -> Topology:
-            arrays = ((m.vertices.detach().cpu().numpy(), m.faces.cpu().numpy()) for m in meshes)
-            own = [torch.from_numpy(face_parts(*pair)) for pair in arrays]
+            own = [_parts(mesh) for mesh in meshes]
             parts = _stacked(own, [int(p.max()) + 1 for p in own]).to(scene.device) + 1.0
             return Topology(
                 faces=_stacked([m.faces for m in meshes], vertex_counts),
@@ -149,8 +148,18 @@ def _meshes(scene: Scene) -> list[Mesh]:
     return [placed.mesh for placed in scene.objects.values()]
 
 
+def _parts(mesh: Mesh) -> Tensor:
+    if mesh.smooth:
+        return torch.zeros(len(mesh.faces), dtype=torch.int64)
+    return torch.from_numpy(
+        face_parts(mesh.vertices.detach().cpu().numpy(), mesh.faces.cpu().numpy())
+    )
+
+
 def _stacked(indices: Sequence[Tensor], counts: Sequence[int]) -> Tensor:
     """Indices into several tables, as int32 indices into their concatenation. -1 stays."""
+    if len(indices) == 1:
+        return indices[0].int().contiguous()
     shifted, start = [], 0
     for own, count in zip(indices, counts, strict=True):
         shifted.append(torch.where(own < 0, own, own + start))

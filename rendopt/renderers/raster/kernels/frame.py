@@ -31,7 +31,7 @@ from ....compute.vectors import (
 TINY = f32(1e-30)
 FACE_BITS = 0xFFFFFFFF
 SLACK = 40
-"""Unused samples at each end of a buffer, so that a neighbour can be read before it is ruled out."""
+"""Unused samples at both ends of a buffer: a neighbour is read before it is ruled out."""
 
 # Coplanar faces have depths that differ by rounding alone. To give all their samples to one of
 # them, nearness is scaled by a little more than rounding: in favour of faces that front the
@@ -165,7 +165,10 @@ def triangle_lines(frame: Frame, view: int, face: int) -> Lines:
 def twice_area(points: Triple) -> float:
     """Negative for a triangle that is counter-clockwise as seen."""
     a, b, c = double(points.a), double(points.b), double(points.c)
-    return (b.x - a.x) * (c.y - a.y) - (b.y - a.y) * (c.x - a.x)
+    first = (b.x - a.x) * (c.y - a.y)
+    area = first - (b.y - a.y) * (c.x - a.x)
+    # A fused multiply-add leaves a face with a repeated corner an area, of one rounding error.
+    return area if abs(area) > 1e-15 * abs(first) else 0.0
 
 
 @portable

@@ -371,7 +371,8 @@ def _contact(
         (CUT_BETWEEN_PARTS if apart else CUT_WITHIN_A_PART) * inverse_w * at(steps.slopes, p.camera)
     )
     gain = 0.0
-    if lead_p >= 0.0 and lead_p + change <= 0.0 and squared_slope > least * least:
+    tie = 2.5e-7 * first.nearness  # Keys are single precision, so either plane may have won one.
+    if lead_p >= -tie and lead_p + change <= tie and squared_slope > least * least:
         owned = HALF
         gain = f64(step) * inverse_w * change / squared_slope
     elif apart and lead_p * (lead_p + change) > 0.0:
