@@ -1,4 +1,4 @@
-"""One whole step of a translation fit at 512x512, beside redner's, and memory over a long fit.
+"""One whole step of a translation fit at 512x512, beside redner's.
 
     python -m benchmarks.step [TEXTURED_OBJ ...]
 
@@ -7,11 +7,8 @@ Every step is at full size.
 """
 
 import json
-import os
 import subprocess
 import sys
-import tempfile
-import threading
 import time
 from pathlib import Path
 
@@ -91,30 +88,6 @@ def bridge(scene: rendopt.Scene) -> None:
     print(f"  the bridge adds {whole / inside - 1:.1%} to redner's {inside / 5 * 1e3:.0f} ms")
 
 
-def resident_megabytes() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
-def memory() -> None:
-    """Resident memory of a 2,000-step fit that writes its run folder. Linux only."""
-    with tempfile.TemporaryDirectory() as out:
-        settings = FULL_STEPS | {"out": out, "steps": 2000}
-        fit = threading.Thread(
-            target=rendopt.fit, args=[ROOT / "scenes" / "teapot.yaml"], kwargs=settings
-        )
-        table, samples = Path(out, "metrics.csv"), []
-        fit.start()
-        while fit.is_alive() and not Path(out, "progress", "final.png").exists():
-            if table.exists():
-                samples.append((table.read_bytes().count(b"\n") - 2, resident_megabytes()))
-            time.sleep(0.02)
-        fit.join()
-    for first, last in ((20, 100), (900, 1100), (1800, 2000)):
-        sizes = [size for step, size in samples if first <= step <= last]
-        print(f"memory at steps {first} to {last}: median {np.median(sizes):.0f} MB")
-
-
 if __name__ == "__main__":
     for name in sys.argv[1:] or [ROOT / "scenes" / "teapot" / "teapot.obj"]:
         compare(Path(name))
-    memory()

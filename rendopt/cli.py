@@ -1,5 +1,6 @@
 """The `rendopt` command. It parses and prints, and imports torch only once the input has passed."""
 
+import gc
 import json
 import shlex
 import signal
@@ -9,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -63,9 +64,7 @@ def fit(file: File, overrides: Overrides = None, out: Out = None) -> None:
         from .experiment.config import load_experiment
 
         experiment = load_experiment(file, overrides or ())
-        from .experiment import run
-
-        result = run.fit(experiment, out=out)
+        result = _runner().fit(experiment, out=out)
     _conclude(result)
 
 
@@ -73,9 +72,7 @@ def fit(file: File, overrides: Overrides = None, out: Out = None) -> None:
 def resume(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
     """Go on with a run that was cut off, from its last checkpoint."""
     with _plain_messages():
-        from .experiment import run
-
-        result = run.resume(folder)
+        result = _runner().resume(folder)
     _conclude(result)
 
 
@@ -86,9 +83,7 @@ def render(file: File, overrides: Overrides = None, out: Out = None) -> None:
         from .experiment.config import load_experiment
 
         experiment = load_experiment(file, overrides or ())
-        from .experiment import run
-
-        print(f"Pictures are in {run.preview(experiment, out)}")
+        print(f"Pictures are in {_runner().preview(experiment, out)}")
 
 
 @app.command()
@@ -161,6 +156,17 @@ def redner(
 
     with _plain_messages():
         print(f"redner is ready, in {set_up(python)}")
+
+
+def _runner() -> Any:
+    """Import what runs experiments. It makes no garbage, but many objects to search for it."""
+    gc.disable()
+    try:
+        from .experiment import run
+    finally:
+        gc.freeze()
+        gc.enable()
+    return run
 
 
 def _conclude(result: "Result") -> None:

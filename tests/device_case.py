@@ -10,6 +10,7 @@ from rendopt import rasterize, render
 from rendopt.fitting.fusion import Fusion
 from rendopt.fitting.targets import Targets
 from rendopt.geometry.sums import summed_neighbours
+from rendopt.geometry.texels import spread_
 from rendopt.renderers import Viewport
 
 from .helpers import mixed_scene, noise
@@ -31,6 +32,7 @@ def images_and_gradients(device="cpu", width=12, height=9):
     fused = torch.autograd.grad(sum(terms.values()), leaves)
     mesh = scene.objects["a"].mesh
     results["neighbours"] = summed_neighbours(mesh.colors, mesh.faces)
+    results["spread"] = spread_(noise(5, 3, 3).to(device), noise(5, 3, seed=1).to(device), 0.5)
     results |= {
         f"fused {name}": own for name, own in (terms | dict(zip(NAMES, fused, strict=True))).items()
     }

@@ -69,7 +69,7 @@ def test_every_kernel_compiles_to_ptx(launches, monkeypatch):
         for function in portable.FUNCTIONS
         if list(inspect.signature(function).parameters)[:2] == ["item", "team"]
         and not function.__name__.startswith("_")
-    } | {"resample"}
+    }
     code = {}
     for kernel, records in launches.items():
         signature = typeof(1), typeof(records)

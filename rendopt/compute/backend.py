@@ -13,6 +13,7 @@ from torch import Tensor
 from .vectors import SLOT_PADDING
 
 Kernel = Callable[..., None]
+HUGE_PAGES_FROM = 1 << 23
 
 
 class Backend(Protocol):
@@ -50,6 +51,13 @@ def backend_for(device: torch.device) -> Backend:
     from .cpu import CpuBackend
 
     return CpuBackend()
+
+
+def empty_like(tensor: Tensor) -> Tensor:
+    """As `torch.empty_like`, but a large one on the CPU is quicker to fill."""
+    if tensor.is_cpu and tensor.dtype == torch.float32 and tensor.nbytes >= HUGE_PAGES_FROM:
+        return backend_for(tensor.device).empty(*tensor.shape)
+    return torch.empty_like(tensor)
 
 
 class Sums:

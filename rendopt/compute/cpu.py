@@ -15,12 +15,11 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, overload
 
 from . import portable
-from .backend import Kernel, name_for_cache, with_arrays
+from .backend import HUGE_PAGES_FROM, Kernel, name_for_cache, with_arrays
 from .portable import Team
 
 GRADIENT_BUDGET = 1 << 30
 """Bytes for the threads' copies of a gradient. Past it, fewer threads take part."""
-HUGE_PAGES_FROM = 1 << 23
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
 _INNER = _OPTIONS | {"_nrt": False, "forceinline": True, "no_cfunc_wrapper": True}

@@ -168,7 +168,7 @@ class ParameterConfig(Section):
     )
     max_vertices: Annotated[AtLeastOne, AfterValidator(_enough_vertices)] | None = key(
         None,
-        "With `remesh`: the most vertices. By default, as many as the views can place, up to 65,536",
+        "With `remesh`: the most vertices. By default, what the views can place, up to 65,536",
     )
 
     @property

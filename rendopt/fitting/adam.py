@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..compute.backend import empty_like
 from ..errors import FitError
 from ..scene.smooth_steps import smoothing_of
 from .records import Parameter
@@ -30,11 +31,13 @@ class Moments:
     gain: float = 1.0
     """How much longer the steps have grown; see `stride`."""
 
-    def add(self, gradient: Tensor, squared: Tensor, betas: tuple[float, float]) -> Tensor:
-        """Take in a gradient, and return the root of the mean square."""
+    def add(self, gradient: Tensor, root: Tensor, betas: tuple[float, float]) -> Tensor:
+        """Take in a gradient and the root of its square, and return that of the mean square."""
         self.count += 1
         self.mean.lerp_(gradient, 1 - betas[0])
-        return (self.square.lerp_(squared, 1 - betas[1]) / (1 - betas[1] ** self.count)).sqrt_()
+        self.square.mul_(betas[1]).addcmul_(root, root, value=1 - betas[1])
+        scale = torch.div(self.square, 1 - betas[1] ** self.count, out=empty_like(self.square))
+        return scale.sqrt_().add_(EPSILON)
 
     def saved(self) -> tuple[Tensor, Tensor, int, float]:
         return self.mean.clone(), self.square.clone(), self.count, self.gain
@@ -65,10 +68,10 @@ class Adam:
         amount = 0.0 if smoothing is None else smoothing.amount_after(moments.count)
         if smoothing is not None:
             gradient = smoothing.gradient(gradient, amount)
-        scale = moments.add(gradient, gradient.square(), self.betas)
+        scale = moments.add(gradient, gradient, self.betas)
         size = own.lr * factor * moments.gain / (1 - self.betas[0] ** moments.count)
-        change = (moments.mean / (scale + EPSILON)).mul_(-size)
-        return change if smoothing is None else smoothing.step(change, scale, EPSILON, amount)
+        change = torch.div(moments.mean, scale, out=empty_like(scale)).mul_(-size)
+        return change if smoothing is None else smoothing.step(change, scale, 0.0, amount)
 
     @torch.no_grad()
     def project(self) -> None:
@@ -83,7 +86,10 @@ class Adam:
             moments.mean.zero_()
 
     def values(self) -> Any:
-        return {name: own.leaf.detach().clone() for name, own in self.parameters.items()}
+        return {
+            name: empty_like(own.leaf).copy_(own.leaf.detach())
+            for name, own in self.parameters.items()
+        }
 
     @torch.no_grad()
     def restore(self, values: Any) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..geometry.texels import spread
+from ..geometry.texels import spread_
 from ..renderers import rasterize
 from ..scene import Camera, Mesh, RenderSettings, Scene, SceneObject
 
@@ -30,6 +30,5 @@ def baked(scene: Scene, name: str, size: int) -> tuple[Mesh, Tensor]:
     image, mask = (
         own[0].flip(0) for own in fragments.resolve(fragments.interpolate(albedo, mesh.faces))
     )
-    mask = mask[..., None]
-    texture = spread(image / mask.clamp_min(1e-6), mask, 1e-3)
-    return replace(shape, vertices=mesh.vertices), texture.contiguous()
+    texture = spread_((image / mask[..., None].clamp_min(1e-6)).contiguous(), mask, 1e-3)
+    return replace(shape, vertices=mesh.vertices), texture

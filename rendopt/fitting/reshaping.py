@@ -85,7 +85,7 @@ class Reshaper:
         typical = _typical(strength)
         pull = gradient * (OUTLIER / strength.clamp_min(OUTLIER * typical))
         pull += offset * (self.limits.smoothing * TENSION * settled**0.7)
-        scale = self.moments.add(pull, _dot(pull, pull), BETAS).add_(1e-6)
+        scale = self.moments.add(pull, _dot(pull, pull).sqrt_(), BETAS).add_(1e-6)
         velocity = self.moments.mean / (scale * (1 - BETAS[0] ** self.moments.count))
         speed = _dot(velocity, velocity).sqrt_()
         # What travels, travels with its neighbours.

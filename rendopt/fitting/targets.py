@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
@@ -64,6 +65,13 @@ def _resampled(images: dict[str, Tensor], resample: Callable[[Tensor], Tensor]) 
     return made
 
 
+def _zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """NumPy's zeros take no memory until they are written, and much of a target never is."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.zeros(shape, np.float32))
+    return torch.zeros(shape, device=device)
+
+
 class Keypoints(NamedTuple):
     """Where some vertices of one object should be seen in one view."""
 
@@ -90,9 +98,11 @@ class Targets:
         for view, picture in enumerate(pictures):
             for kind, image in picture.images.items():
                 if kind not in images:
-                    images[kind] = image.new_zeros(count, height, width, *image.shape[2:])
+                    images[kind] = _zeros((count, height, width, *image.shape[2:]), image.device)
                     known[kind] = image.new_zeros(count)
-                images[kind][view, : image.shape[0], : image.shape[1]] = image
+                if len(rows := image.flatten(1).any(1).nonzero()):
+                    used = slice(int(rows[0]), int(rows[-1]) + 1)
+                    images[kind][view, used, : image.shape[1]] = image[used]
                 known[kind][view] = 1
         return cls(images, {kind: views for kind, views in known.items() if not views.all()})
 

@@ -1,4 +1,4 @@
-"""The sums of `kernels` as operations on tensors."""
+"""The sums of `face_kernels` as operations on tensors."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ..compute.backend import Kernel, Sums, backend_for
-from . import kernels
+from . import face_kernels as kernels
 
 
 def summed_normals(vertices: Tensor, faces: Tensor, groups: Tensor, rows: int) -> Tensor:

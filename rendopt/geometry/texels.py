@@ -1,31 +1,36 @@
 """Texture space: spreading what is known about some texels over the rest, and making UVs."""
 
-import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from itertools import pairwise
 
+import numpy as np
+from torch import Tensor
+
+from ..compute.backend import backend_for
+from ..compute.portable import f32
+from .texel_kernels import Doubt, Level, pull, push
 from .topology import Floats, Indices, group_equal_rows
 
 
-def spread(values: Tensor, weights: Tensor, doubt: Tensor | float) -> Tensor:
-    """Blend each texel with ever wider means round it, the more the less weight it has.
+def spread_(values: Tensor, weights: Tensor, doubt: float) -> Tensor:
+    """Blend each texel, in place, with ever wider means round it: the more the less weight it has.
 
     This is pull-push interpolation. A texel, or a block of them, whose weights sum to `doubt` is
     half its own mean and half its surroundings'.
 
     Args:
-        values: (H, W, C).
-        weights: (H, W, 1).
+        values: float32 (H, W, 3).
+        weights: float32 (H, W).
     """
-    levels = [torch.cat([values * weights, weights], dim=-1).permute(2, 0, 1)[None]]
-    while max(levels[-1].shape[2:]) > 1:
-        levels.append(avg_pool2d(levels[-1], 2, ceil_mode=True, divisor_override=1))
-    result = levels[-1][:, :-1] / levels[-1][:, -1:].clamp_min(1e-30)
-    for level in reversed(levels[:-1]):
-        wider = interpolate(result, level.shape[2:], mode="bilinear")
-        result = wider.mul_(doubt).add_(level[:, :-1]).div_(level[:, -1:] + doubt)
-    return result[0].permute(1, 2, 0)
+    backend = backend_for(values.device)
+    levels = [Level(values, weights, values.shape[1], values.shape[0])]
+    while max((fine := levels[-1]).width, fine.height) > 1:
+        width, height = -(-fine.width // 2), -(-fine.height // 2)
+        means, sums = backend.empty(height, width, 3), backend.empty(height, width)
+        levels.append(Level(means, sums, width, height))
+        backend.launch(pull, height, fine, levels[-1], run=8)
+    for coarse, fine in pairwise(reversed(levels)):
+        backend.launch(push, fine.height, fine, coarse, Doubt(f32(doubt)), run=16)
+    return values
 
 
 def unwrap(vertices: Floats, faces: Indices, resolution: int) -> tuple[Floats, Indices]:

@@ -61,10 +61,11 @@ class TextureSmoothing(Smoothing):
     def step(self, step: Tensor, scale: Tensor, epsilon: float, amount: float) -> Tensor:
         if not amount:
             return step
-        weights = scale.mean(-1, keepdim=True)
-        weights /= weights.max().clamp_min(1e-30)
-        typical = weights.sum() / weights.count_nonzero().clamp_min(1)
-        return texels.spread(step, weights, amount * self.texels_a_pixel * typical + 1e-30)
+        red, green, blue = scale.float().unbind(-1)
+        weights = torch.add(red, green).add_(blue).contiguous()
+        typical = float(weights.sum() / (weights > 1e-17).count_nonzero().clamp_min(1))
+        doubt = amount * self.texels_a_pixel * typical + 1e-30
+        return texels.spread_(step.float().contiguous(), weights, doubt).to(step)
 
 
 @dataclass(kw_only=True)

@@ -83,7 +83,9 @@ def _descend(
         adjoints.surface_sums(surface, own) if any(own := wanted[2 + 2 * k : 4 + 2 * k]) else None
         for k, (surface, _) in enumerate(pairs)
     ]
-    for chunk in (slice(first, first + step) for first in range(0, len(views), step)):
+
+    def take(chunk: slice) -> None:
+        """Its buffers are freed before the next chunk's are made."""
         frame = find_visible(geometry, chunk, windows[chunk])
         pulls = adjoints.empty_pulls(frame)
         for (surface, match), sums, own in zip(pairs, surfaces, losses, strict=True):
@@ -97,6 +99,9 @@ def _descend(
                 projections[chunk] += adjoints.to_projections(frame, image.samples, pulls)
             if sums is not None:
                 adjoints.to_surface(frame, surface, pulls, sums)
+
+    for first in range(0, len(views), step):
+        take(slice(first, first + step))
     gradients = [None if vertices is None else vertices.total(), projections]
     gradients += [own for sums in surfaces for own in (sums.totals() if sums else (None, None))]
     return losses[..., :2].sum(1), gradients
@@ -113,4 +118,6 @@ class _Known(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, adjoint: Tensor) -> tuple[Tensor | None, ...]:
+        if adjoint.is_cpu and adjoint == 1:  # As it is in a fit, which saves a pass over each.
+            return None, None, *ctx.saved_tensors
         return None, None, *(None if own is None else own * adjoint for own in ctx.saved_tensors)

@@ -55,7 +55,7 @@ class _Build(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, texture: Tensor) -> Tensor:
         (ctx.levels,), ctx.shape = layout([Source(texture, None)]), texture.shape
-        texels = texture.new_empty(ctx.levels[-1][0] + 1, 3)
+        texels = backend_for(texture.device).empty(ctx.levels[-1][0] + 1, 3)
         texels[: ctx.shape[:2].numel()].view(ctx.shape).copy_(texture)
         for fine, coarse in pairwise(ctx.levels):
             _resample(texels, fine, coarse, adjoint=False)
@@ -64,7 +64,7 @@ class _Build(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, texels: Tensor) -> Tensor:
-        texels = texels.clone(memory_format=torch.contiguous_format)
+        texels = backend_for(texels.device).empty(*texels.shape).copy_(texels)
         for coarse, fine in pairwise(reversed(ctx.levels)):
             _resample(texels, coarse, fine, adjoint=True)
         return texels[: ctx.shape[:2].numel()].view(ctx.shape)
@@ -72,4 +72,4 @@ class _Build(torch.autograd.Function):
 
 def _resample(texels: Tensor, source: Level, target: Level, adjoint: bool) -> None:
     job = Resampling(texels, *source, *target, int(adjoint))
-    backend_for(texels.device).launch(resample, job.height, job)
+    backend_for(texels.device).launch(resample, job.height, job, run=8)

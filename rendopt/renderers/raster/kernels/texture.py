@@ -62,30 +62,46 @@ class Resampling(NamedTuple):
 
 
 @portable
-def resample(y: int, team: Team, job: Resampling) -> None:
+def resample(item: int, team: Team, job: Resampling) -> None:
     """One row of a level. Each source texel counts by its overlap, so odd sizes shift nothing."""
     fine_area = job.width * job.height if job.adjoint else job.source_width * job.source_height
-    top, bottom = _span(y, job.height, job.source_height)
+    halved = (job.source_width, job.source_height) == (2 * job.width, 2 * job.height)
+    if halved or (job.width, job.height) == (2 * job.source_width, 2 * job.source_height):
+        _resample_evenly(item, team, job)
+        return
+    top, bottom = _span(item, job.height, job.source_height)
     for x in range(team.lane, job.width, team.lanes):
         total, (left, right) = Vec3(ZERO, ZERO, ZERO), _span(x, job.width, job.source_width)
         for row in range(top, bottom):
-            share = _overlap(y, job.height, row, job.source_height) / f32(fine_area)
+            share = _overlap(item, job.height, row, job.source_height) / f32(fine_area)
             for column in range(left, right):
                 texel = load(job.texels, job.source_first + row * job.source_width + column)
                 total = add(
                     total, scale(texel, share * _overlap(x, job.width, column, job.source_width))
                 )
-        index = job.first + y * job.width + x
+        index = job.first + item * job.width + x
         store(job.texels, index, add(total, load(job.texels, index)) if job.adjoint else total)
+
+
+@portable
+def _resample_evenly(y: int, team: Team, job: Resampling) -> None:
+    """The usual case, in which a coarse texel is just four fine ones."""
+    for x in range(team.lane, job.width, team.lanes):
+        index = job.first + y * job.width + x
+        if job.adjoint:
+            parent = load(job.texels, job.source_first + (y >> 1) * job.source_width + (x >> 1))
+            store(job.texels, index, add(load(job.texels, index), scale(parent, f32(0.25))))
+        else:
+            top = job.source_first + 2 * (y * job.source_width + x)
+            bottom = top + job.source_width
+            upper = add(load(job.texels, top), load(job.texels, top + 1))
+            lower = add(load(job.texels, bottom), load(job.texels, bottom + 1))
+            store(job.texels, index, scale(add(upper, lower), f32(0.25)))
 
 
 @portable
 def _span(index: int, size: int, other_size: int) -> tuple[int, int]:
     """The cells of another division of an axis that overlap one cell."""
-    if other_size == 2 * size:
-        return 2 * index, 2 * index + 2
-    if size == 2 * other_size:
-        return index >> 1, (index >> 1) + 1
     return index * other_size // size, ((index + 1) * other_size + size - 1) // size
 
 
