@@ -86,7 +86,7 @@ def mitsuba(work):
     own["faces"] = mi.UInt32(work.faces.int().flatten().cpu().numpy().astype("uint32"))
     own["vertex_positions"] = mi.Float(torch.rand(3 * count).numpy())
     own.update()
-    film = {"type": "hdrfilm", "width": work.side, "height": work.side, "pixel_format": "rgba"}
+    film = {"type": "hdrfilm", "width": work.side, "height": work.side, "pixel_format": "rgb"}
     film |= {"rfilter": {"type": "box"}, "sample_border": True}
     fov = float(2 * torch.atan(work.side / 2 / work.intrinsics[0, 0, 0]).rad2deg())
     turned = work.poses.inverse().cpu() * torch.tensor([-1, -1, 1, 1])
@@ -107,7 +107,12 @@ def mitsuba(work):
         parameters.update()
         return [mi.render(scene, parameters, sensor=sensor, spp=1) for sensor in sensors]
 
-    return lambda vertices, colors: torch.stack(traced(vertices, colors))
+    def image(vertices, colors):
+        # This integrator's alpha is 1 everywhere. No colour is black, so they give the coverage.
+        painted = torch.stack(traced(vertices, colors))
+        return torch.cat([painted, (painted.sum(-1, keepdim=True) > 0).float()], dim=-1)
+
+    return image
 
 
 PEERS = {"DRTK": drtk, "nvdiffrast": nvdiffrast, "Mitsuba": mitsuba}

@@ -57,7 +57,7 @@ def reporting(folder):
         bare, full = np.median(np.reshape(rows, (-1, 2, 2))[1:], axis=0)
         print(
             f"{file.name}: reporting and checkpoints add {full[0] / bare[0] - 1:.0%} to a loop of "
-            f"{bare[0]:.1f} s, and with all result files {full[1] / bare[1] - 1:.0%} to {bare[1]:.1f} s"
+            f"{bare[0]:.1f} s; with results, {full[1] / bare[1] - 1:.0%} to {bare[1]:.1f} s"
         )
 
 

@@ -1,6 +1,6 @@
 """A sweep of 32 small trials on all cores, against the ideal. The target is at most 1.15.
 
-The ideal is the trials' time, one after another in a warm process of one thread, over the number
+The ideal is the trials' time, one after another in a warm process on one core, over the number
 of cores. The sweep's time is that of the whole command, from its start to its summary.
 
 python -m benchmarks.sweep [key.path=value ...]
@@ -25,10 +25,13 @@ SMALL = ("views.width=256", "views.height=256", "render.device=cpu", "early_stop
 def one_by_one(folder: Path, overrides: list[str]) -> float:
     import rendopt
 
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])  # Or the reporter's thread would have a core to itself.
     rendopt.fit(SCENE, *overrides, out=folder / "warm", progress=False)
     start = time.perf_counter()
     for seed in range(TRIALS):
         rendopt.fit(SCENE, *overrides, out=folder / str(seed), progress=False, seed=seed)
+    os.sched_setaffinity(0, cores)
     return time.perf_counter() - start
 
 

@@ -303,3 +303,9 @@ def test_steps_limit_the_alignment(steps):
     result = aligned([only(photograph(ALONE), "mask", "depth")], steps=steps)
     assert result.steps <= steps
     assert error(result.poses["pot"]) == pytest.approx(0 if steps else error(OFF), abs=1)
+
+
+@pytest.mark.parametrize(("kinds", "clutter"), [(("image",), False), (("depth",), True)])
+def test_a_search_needs_no_mask_on_a_plain_background_or_with_depth(kinds, clutter):
+    result = aligned([only(photograph(ALONE, clutter=clutter), *kinds)], "search")
+    assert (result.status, error(result.poses["pot"]) < 2) == ("converged", True)

@@ -63,9 +63,9 @@ def test_meshes_are_in_the_world_with_their_material(run):
 
 def test_pictures_show_the_difference_fading(run):
     frames = [iio.imread(path) for path in sorted((run[0] / "progress").glob("*.png"))]
-    difference = [frame[40:-40, -320:-10].mean() for frame in frames]
+    difference = [frame[40:-40, -288:-10].mean() for frame in frames]
     assert difference[0] > 15 and difference[-1] < 0.5
-    assert np.array_equal(frames[0][:-40, :326], frames[-1][:-40, :326])
+    assert np.array_equal(frames[0][:-40, :294], frames[-1][:-40, :294])
     assert iio.imread(run[0] / "progress.gif").shape[:3] == (len(frames), *frames[0].shape[:2])
     assert iio.imread(run[0] / "loss.png").std() > 10
 

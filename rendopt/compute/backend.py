@@ -13,7 +13,7 @@ from torch import Tensor
 from .vectors import SLOT_PADDING
 
 Kernel = Callable[..., None]
-HUGE_PAGES_FROM = 1 << 23
+HUGE_PAGES_FROM = 1 << 24
 
 
 class Backend(Protocol):

@@ -38,6 +38,9 @@ class CpuBackend:
         threads = torch.get_num_threads()
         numba.get_num_threads()
         torch.set_num_threads(threads)
+        # Once a block this large has been freed, glibc keeps smaller ones for reuse. Otherwise it
+        # hands a step's buffers back to the system, and the next step pays for every page again.
+        torch.empty(31 << 20, dtype=torch.uint8)
 
     def teams(self) -> int:
         return min(torch.get_num_threads(), int(numba.config.NUMBA_NUM_THREADS))
@@ -67,7 +70,7 @@ class CpuBackend:
 
 
 def _flat(tensor: torch.Tensor) -> Any:
-    assert tensor.is_contiguous() and tensor.is_cpu
+    assert tensor.is_cpu and tensor.is_contiguous()
     return _memory(tensor.data_ptr(), tensor.numel(), tensor.dtype)
 
 

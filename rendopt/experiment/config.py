@@ -56,7 +56,7 @@ def checked(
     try:
         config = Config.model_validate(_with_whole_target(document.data))
     except ValidationError as error:
-        raise document.error(*_explain(error.errors()[0])) from None
+        raise document.error(*explain(error.errors()[0])) from None
     experiment = Experiment(name, document, config)
     _check_names(experiment)
     _check_shaping(experiment)
@@ -76,7 +76,7 @@ def _with_whole_target(data: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-def _explain(problem: Mapping[str, Any]) -> tuple[Keys, str]:
+def explain(problem: Mapping[str, Any]) -> tuple[Keys, str]:
     keys = tuple(key for key in problem["loc"] if not str(key).startswith("<"))
     cause = problem.get("ctx", {}).get("error")
     if isinstance(cause, KeyProblem):

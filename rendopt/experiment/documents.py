@@ -60,7 +60,7 @@ class Document:
             parent = child
         for word in reversed(words[len(keys) :]):
             value = {word: value}
-        over = Document({keys[-1]: _plain(value, Path(), keys)}, {keys: origin})
+        over = Document({keys[-1]: plain_data(value, Path(), keys)}, {keys: origin})
         self._merge(parent, over.data, keys[:-1], over)
 
     def _merge(self, base: Any, over: dict[Any, Any], keys: Keys, source: "Document") -> None:
@@ -105,12 +105,12 @@ def load_document(source: str | Path | Mapping[str, Any], chain: tuple[Path, ...
         chain += (path.resolve(),)
     if not isinstance(document.data, Mapping):
         raise document.error((), "expected keys and values, starting with `objects:`")
-    document.data = _plain(document.data, folder, ())
+    document.data = plain_data(document.data, folder, ())
     if (parent := document.data.pop("extends", None)) is None:
         return document
     if not isinstance(parent, str):
         raise document.error(("extends",), "must be the path of one YAML file")
-    if (parent_path := _resolved(folder, parent)).resolve() in chain:
+    if (parent_path := resolved_path(folder, parent)).resolve() in chain:
         cycle = " -> ".join(link.name for link in (*chain, parent_path))
         raise document.error(("extends",), f"these files extend each other in a cycle: {cycle}")
     if not parent_path.is_file():
@@ -122,8 +122,8 @@ def load_document(source: str | Path | Mapping[str, Any], chain: tuple[Path, ...
 
 def merged(base: dict[str, Any], over: dict[str, Any], keys: Keys) -> dict[str, Any]:
     """A copy of the mapping that stands at `keys`, with another merged over it."""
-    document = Document(_plain(base, Path(), keys))
-    document._merge(document.data, _plain(over, Path(), keys), keys, Document(over))
+    document = Document(plain_data(base, Path(), keys))
+    document._merge(document.data, plain_data(over, Path(), keys), keys, Document(over))
     result: dict[str, Any] = document.data
     return result
 
@@ -133,18 +133,18 @@ def _other_views(base: dict[str, Any], over: dict[str, Any]) -> bool:
     return any(other in over for other in ("orbit", *VIEW_SETS) if other != kind)
 
 
-def _resolved(folder: Path, name: str) -> Path:
+def resolved_path(folder: Path, name: str) -> Path:
     """An absolute path. A link keeps its own name and folder, where its materials are."""
     path = folder / Path(name.replace("\\", "/")).expanduser()
     return path.parent.resolve() / path.name
 
 
-def _plain(value: Any, folder: Path, keys: Keys) -> Any:
+def plain_data(value: Any, folder: Path, keys: Keys) -> Any:
     """A copy made of dicts, lists and scalars, with its paths made absolute. Arrays stay arrays."""
     if isinstance(value, Mapping):
-        return {str(k): _plain(v, folder, (*keys, str(k))) for k, v in value.items()}
+        return {str(k): plain_data(v, folder, (*keys, str(k))) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item, folder, (*keys, index)) for index, item in enumerate(value)]
+        return [plain_data(item, folder, (*keys, index)) for index, item in enumerate(value)]
     if callable(value):
         return value
     if hasattr(value, "detach"):
@@ -154,12 +154,12 @@ def _plain(value: Any, folder: Path, keys: Keys) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, str) and (script := re.fullmatch(r"(.+\.py)(:\w+)|(.+\.pt2)", value)):
-        return str(_resolved(folder, script[1] or script[3])) + (script[2] or "")
+        return str(resolved_path(folder, script[1] or script[3])) + (script[2] or "")
     if (
         isinstance(value, str)
         and "losses" not in keys
         and (keys[-1], value) != ("init", SEARCH)
         and (keys[-1] in PATH_KEYS or keys[0] == "values" or keys[::2][:2] == ("views", "masks"))
     ):
-        return str(_resolved(folder, value))
+        return str(resolved_path(folder, value))
     return value

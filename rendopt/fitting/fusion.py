@@ -75,9 +75,8 @@ class Fusion:
             )
             for (name, _), match in zip(self._names, self._matches, strict=True)
         ]
-        whole, parts = compared(rasteriser.geometry(scene, viewport), pairs, numbers, windows)
-        names = (name for pair in self._names for name in pair)
-        terms = {name: part for name, part in zip(names, parts.flatten(), strict=True) if name}
-        # The loop differentiates the terms' sum, so one of them can carry the gradient of all.
-        first = next(iter(terms))
-        return terms | {first: terms[first] + (whole - whole.detach())}
+        parts = compared(rasteriser.geometry(scene, viewport), pairs, numbers, windows)
+        names = [name for pair in self._names for name in pair]
+        if names[0] is None:  # The mask's is the only term, but the first has the gradient.
+            return {"mask": parts[0] + parts[1]}
+        return {name: part for name, part in zip(names, parts, strict=True) if name}

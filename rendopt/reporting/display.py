@@ -12,7 +12,6 @@ from torch import Tensor
 
 from .. import names
 from ..fitting.records import Outcome
-from ..formats.images import to_bytes
 from ..renderers import Rendering, Viewport, render_through
 from ..scene import Scene
 from .pictures import shown
@@ -49,7 +48,7 @@ def picture(image: Any) -> str:
     if isinstance(image, Tensor):
         views = image.detach().float().cpu().reshape(-1, *image.shape[-3:])[:MOST_VIEWS]
         rgba = torch.nn.functional.pad(views, (0, 4 - views.shape[-1]), value=1.0)
-        image = Image.fromarray(to_bytes(torch.cat(list(shown(rgba)), dim=1)))
+        image = Image.fromarray(shown(torch.cat(list(rgba), dim=1)))
     image.save(data := io.BytesIO(), "PNG", compress_level=1)
     source = base64.b64encode(data.getvalue()).decode()
     return f'<img src="data:image/png;base64,{source}" style="max-width:100%;vertical-align:top">'

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from torch.nn.functional import interpolate, max_pool2d
@@ -18,9 +20,11 @@ PAGE = (22, 24, 29)
 TEXT = (226, 229, 236)
 BACKDROP = (0.024, 0.027, 0.036)
 """Linear. Lighter than the page, so that a black object shows."""
-OUTLINE = (1.0, 0.1, 0.25)
+OUTLINE = (255, 89, 137)
 HEAT = ((0.0, 0.0, 0.0), (0.33, 0.07, 0.45), (0.85, 0.27, 0.25), (1.0, 0.75, 0.2), (1.0, 1.0, 0.85))
 GAP, LINE = 6, 28
+
+Bytes = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -60,19 +64,20 @@ class Comparison:
         render = torch.cat([rendering.color, rendering.mask[..., None]], dim=-1)
         return cls(torch.stack(targets).cpu(), render.cpu(), torch.stack(errors).cpu())
 
-    def panels(self) -> dict[str, Tensor]:
+    def panels(self) -> dict[str, Bytes]:
         if self.error is None:
-            error, render = (self.render - self.target).abs().amax(dim=-1), shown(self.render)
+            gaps = np.abs(self.render.numpy() - self.target.numpy())
+            error, render = reduce(np.maximum, np.moveaxis(gaps, -1, 0)), shown(self.render)
         else:
-            error, render = self.error, self.overlay()
+            error, render = self.error.numpy(), self.overlay()
         return {"target": shown(self.target), "render": render, "difference": _heat(error)}
 
-    def overlay(self) -> Tensor:
+    def overlay(self) -> Bytes:
         """The render, half transparent and outlined, over the target."""
-        mixed = self.render / 2 + self.target * (1 - self.render[..., 3:] / 2)
+        mixed = shown(self.render / 2 + self.target * (1 - self.render[..., 3:] / 2))
         inside = (self.render[..., 3] > 0.5).float()
-        edge = (max_pool2d(inside, 3, stride=1, padding=1) - inside)[..., None]
-        return torch.lerp(shown(mixed), to_srgb(torch.tensor(OUTLINE)), edge)
+        mixed[(max_pool2d(inside, 3, stride=1, padding=1) > inside).numpy()] = OUTLINE
+        return mixed
 
 
 def _off_color(color: Tensor, photo: Tensor, mask: Tensor) -> Tensor:
@@ -81,7 +86,7 @@ def _off_color(color: Tensor, photo: Tensor, mask: Tensor) -> Tensor:
     return (to_srgb(color * gain) - to_srgb(photo)).square().mean(-1)
 
 
-def sheet(panels: Mapping[str, Tensor], caption: str) -> Image.Image:
+def sheet(panels: Mapping[str, Bytes], caption: str) -> Image.Image:
     """A titled column for each (views, H, W, 3) panel, a row for each view, and a caption."""
     views, height, width, _ = next(iter(panels.values())).shape
     size = GAP + len(panels) * (width + GAP), 2 * LINE + views * (height + GAP) - GAP
@@ -90,7 +95,7 @@ def sheet(panels: Mapping[str, Tensor], caption: str) -> Image.Image:
     for column, (title, images) in enumerate(panels.items()):
         left = GAP + column * (width + GAP)
         draw.text((left + width / 2, LINE / 2), title, TEXT, _font(), anchor="mm")
-        for row, pixels in enumerate(to_bytes(images)):
+        for row, pixels in enumerate(images):
             page.paste(Image.fromarray(pixels), (left, LINE + row * (height + GAP)))
     draw.text((2 * GAP, size[1] - LINE / 2), caption, TEXT, _font(), anchor="lm")
     return page
@@ -124,14 +129,31 @@ def _rgba(color: Tensor, mask: Tensor) -> Tensor:
     return torch.cat([color.expand(*mask.shape, 3), mask[..., None]], dim=-1)
 
 
-def shown(rgba: Tensor) -> Tensor:
-    return to_srgb(rgba[..., :3] + (1 - rgba[..., 3:]) * torch.tensor(BACKDROP))
+def shown(rgba: Tensor) -> Bytes:
+    """sRGB over the backdrop. In NumPy, since torch's threads would compete with the fit's."""
+    *colors, alpha = np.moveaxis(rgba.numpy(), -1, 0)
+    planes = (color + (1 - alpha) * behind for color, behind in zip(colors, BACKDROP, strict=True))
+    return np.stack([_srgb().take(_levels(plane, len(_srgb()))) for plane in planes], axis=-1)
 
 
-def _heat(error: Tensor) -> Tensor:
+def _heat(error: NDArray[np.float32]) -> Bytes:
     """One fixed scale for all frames. The square root lets small errors show."""
+    return _ramp().take(_levels(np.sqrt(error), len(_ramp())), axis=0)
+
+
+def _levels(values: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    return np.asarray(np.fmin(np.fmax(values * (count - 1) + 0.5, 0), count - 1), np.intp)
+
+
+@cache
+def _srgb() -> Bytes:
+    return to_bytes(to_srgb(torch.linspace(0, 1, 8192)))
+
+
+@cache
+def _ramp() -> Bytes:
     ramp = interpolate(torch.tensor(HEAT).T[None], 256, mode="linear", align_corners=True)
-    return ramp[0].T[(error.clamp(0, 1).sqrt() * 255).long()]
+    return to_bytes(ramp[0].T.contiguous())
 
 
 @cache

@@ -37,7 +37,7 @@ def write_overlay(path: Path, scene: Scene, view: int, box: Box, crop: Crop) -> 
     size = fitted(box[2:], min(max(*box[2:], SMALLEST_OVERLAY), LARGEST_OVERLAY))
     overlay = Pane.of(scene, [(view, box)], size, crop, photos=True).compare().overlay()
     path.parent.mkdir(exist_ok=True)
-    iio.imwrite(path, to_bytes(overlay[0]), compress_level=1)
+    iio.imwrite(path, overlay[0], compress_level=1)
 
 
 @torch.enable_grad()

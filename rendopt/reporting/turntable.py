@@ -8,7 +8,6 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..formats.images import to_bytes
 from ..names import CAMERA_KINDS, CAMERAS
 from ..renderers import Fragments, rasterize
 from ..renderers.lighting import unit
@@ -95,4 +94,4 @@ def _picture(fragments: Fragments, *colors: Tensor) -> Image.Image:
     panels = [
         torch.cat([image, mask[..., None]], -1)[0] for image, mask in map(fragments.resolve, colors)
     ]
-    return Image.fromarray(to_bytes(shown(torch.cat(panels, dim=1).cpu())))
+    return Image.fromarray(shown(torch.cat(panels, dim=1).cpu()))

@@ -15,7 +15,7 @@ from ..scene import Camera, RenderSettings, Scene
 from .pictures import Comparison, sheet
 
 MOST_VIEWS = 3
-PANEL_SIDES = (320, 256, 256)
+PANEL_SIDES = (288, 224, 224)
 """The longer side of a panel, for one view and for more."""
 
 Crop = Callable[[int, Box, int, int], Picture]

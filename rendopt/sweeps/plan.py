@@ -15,8 +15,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from ..errors import InputError
-from ..experiment.config import Source, _explain, checked
-from ..experiment.documents import Document, _plain, _resolved, load_document
+from ..experiment.config import Source, checked, explain
+from ..experiment.documents import Document, load_document, plain_data, resolved_path
 from ..experiment.sweep_schema import SweepConfig
 from ..experiment.yaml_text import Keys
 from . import paths
@@ -70,7 +70,7 @@ def _section(document: Document) -> SweepConfig:
     try:
         section = SweepConfig.model_validate(document.data.get("sweep"))
     except ValidationError as error:
-        keys, message = _explain(error.errors()[0])
+        keys, message = explain(error.errors()[0])
         raise document.error(("sweep", *keys), message) from None
     if not (section.files or section.settings or section.grid or section.seeds):
         example = "sweep: {grid: {render.samples: [1, 4]}}"
@@ -99,7 +99,7 @@ def _files(document: Document, patterns: dict[str, str]) -> list[list[_Change]]:
     parts = {}
     for key, pattern in patterns.items():
         head, _, tail = pattern.replace("\\", "/").partition("*")
-        start = _resolved(_folder(document, ("sweep", "files", key)), head + "*")
+        start = resolved_path(_folder(document, ("sweep", "files", key)), head + "*")
         parts[key] = str(start)[:-1], tail
     first, *others = parts
     head, tail = parts[first]
@@ -150,7 +150,7 @@ def _trial(document: Document, base: Document, changes: list[_Change]) -> Trial:
             raise document.error(change.place, "expected the dotted name of a key of the fit")
         if words[0] in ("parameters", "values") and len(words) > 2:
             words[1:3] = [".".join(words[1:3])]
-        value = _plain(change.value, _folder(document, change.place), tuple(words))
+        value = plain_data(change.value, _folder(document, change.place), tuple(words))
         own.set(words, value, document.origin(change.place) or "sweep")
     for change in changes:
         if change.shown is None:

@@ -16,6 +16,7 @@ from ...compute.vectors import SLOT_PADDING
 from . import adjoints
 from .kernels import comparing
 from .kernels.shading import Surface
+from .packing import joined
 from .passes import painted
 from .visible import Geometry, find_visible, over_rows
 
@@ -47,8 +48,8 @@ def target_windows(images: Sequence[Tensor]) -> Tensor:
 
 def compared(
     geometry: Geometry, pairs: Sequence[tuple[Surface, Match]], views: Tensor, windows: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The whole loss, with its gradient, and its (pairs, 2) terms without.
+) -> list[Tensor]:
+    """Each pair's two terms in turn. They are for adding up: the first has the gradient of all.
 
     Args:
         views: Which of the targets' views those of the geometry are.
@@ -59,7 +60,8 @@ def compared(
     wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
     with torch.no_grad():
         terms, gradients = _descend(geometry, pairs, views, windows * geometry.grid, wanted)
-    return _Known.apply(terms, gradients, *inputs), terms  # type: ignore[no-untyped-call]
+    first, *others = terms.flatten().unbind()
+    return [_Known.apply([first, *gradients], *inputs), *others]  # type: ignore[no-untyped-call]
 
 
 def _descend(
@@ -78,7 +80,7 @@ def _descend(
     slots = backend.slots(8 * SLOT_PADDING)
     losses = backend.empty(len(pairs), slots, SLOT_PADDING, dtype=torch.float64).zero_()
     vertices = adjoints.vertex_sums(geometry.vertices) if wanted[0] else None
-    projections = torch.zeros_like(geometry.projections) if wanted[1] else None
+    projections: list[Tensor] = []
     surfaces = [
         adjoints.surface_sums(surface, own) if any(own := wanted[2 + 2 * k : 4 + 2 * k]) else None
         for k, (surface, _) in enumerate(pairs)
@@ -87,7 +89,7 @@ def _descend(
     def take(chunk: slice) -> None:
         """Its buffers are freed before the next chunk's are made."""
         frame = find_visible(geometry, chunk, windows[chunk])
-        pulls = adjoints.empty_pulls(frame)
+        pulls, moved = adjoints.empty_pulls(frame), []
         for (surface, match), sums, own in zip(pairs, surfaces, losses, strict=True):
             image = painted(frame, geometry.topology, surface, any(wanted[:2]), whole=False)
             target = comparing.Target(match.values, match.coverage, views[chunk], *match[2:], own)
@@ -95,29 +97,31 @@ def _descend(
             over_rows(comparing.compare, frame, pixels, target, slots=slots)
             if vertices is not None:
                 adjoints.to_vertices(frame, image.samples, pulls, geometry.slopes[chunk], vertices)
-            if projections is not None:
-                projections[chunk] += adjoints.to_projections(frame, image.samples, pulls)
+            if wanted[1]:
+                moved.append(adjoints.to_projections(frame, image.samples, pulls))
             if sums is not None:
                 adjoints.to_surface(frame, surface, pulls, sums)
+        projections.extend([sum(moved[1:], moved[0])] if moved else [])
 
     for first in range(0, len(views), step):
         take(slice(first, first + step))
-    gradients = [None if vertices is None else vertices.total(), projections]
+    gradients = [None if vertices is None else vertices.total()]
+    gradients.append(joined(projections) if projections else None)
     gradients += [own for sums in surfaces for own in (sums.totals() if sums else (None, None))]
     return losses[..., :2].sum(1), gradients
 
 
 class _Known(torch.autograd.Function):
-    """A sum of terms whose gradients have been worked out already."""
+    """A number whose gradients have been worked out already."""
 
     @staticmethod
-    def forward(ctx: Any, terms: Tensor, gradients: list[Tensor | None], *_: Tensor) -> Tensor:
-        ctx.save_for_backward(*gradients)
-        return terms.sum()
+    def forward(ctx: Any, known: list[Tensor], *_: Tensor) -> Tensor:
+        ctx.save_for_backward(*known[1:])
+        return known[0].clone()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, adjoint: Tensor) -> tuple[Tensor | None, ...]:
         if adjoint.is_cpu and adjoint == 1:  # As it is in a fit, which saves a pass over each.
-            return None, None, *ctx.saved_tensors
-        return None, None, *(None if own is None else own * adjoint for own in ctx.saved_tensors)
+            return None, *ctx.saved_tensors
+        return None, *(None if own is None else own * adjoint for own in ctx.saved_tensors)

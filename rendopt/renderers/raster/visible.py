@@ -127,8 +127,8 @@ def find_visible(
     )
     chunks = -(-vertex_count // visibility.CHUNK)
     backend.launch(visibility.project, count * chunks, frame, run=_run(backend, count, chunks, 4))
-    over_rows(visibility.clear, frame)
-    bands = _bands(backend, count, face_count, samples)
+    if not (bands := _bands(backend, count, face_count, samples)):
+        over_rows(visibility.clear, frame)
     items = count * (bands or -(-face_count // visibility.CHUNK))
     alone = backend.lanes == 1
     work = visibility.Work(

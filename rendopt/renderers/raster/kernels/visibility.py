@@ -54,10 +54,11 @@ CHUNK = 256
 # triangles round an edge or a vertex.
 NUDGE_X, NUDGE_Y = math.pi * 1e-7, math.e * 1e-8
 
+PROBES = 64
 NEAREST = 1e-9
 """A vertex in the camera's plane is moved this share of its distance from the axis out of it."""
 
-SMALL_AREA = 36
+SMALL_AREA = 20
 """In bounds that hold no more samples than this, every sample is tested."""
 HUGE_AREA = 128 * 128
 """A triangle whose bounds hold more samples than this is shared among several teams."""
@@ -65,7 +66,7 @@ HUGE_AREA = 128 * 128
 
 class Work(NamedTuple):
     bands: int
-    """An item of `draw` is one of this many bands of a view, to which no other item writes.
+    """An item of `draw` is one of this many bands of a view, which it also clears.
 
     With 0 it is a chunk of a view's faces instead, and large triangles are queued.
     """
@@ -139,12 +140,26 @@ def draw(item: int, team: Team, frame: Frame, work: Work) -> None:
     view, first, last, band = item // chunks, item % chunks, item % chunks + 1, _whole(frame)
     if work.bands:
         view, first, last, k = item // work.bands, 0, chunks, item % work.bands
-        area = window(frame, view, 0)
-        top, rows = area.top * frame.grid, (area.bottom - area.top) * frame.grid
-        above, below = top + rows * k // work.bands, top + rows * (k + 1) // work.bands
-        band = Window(0, above, band.right, below)
+        above, below = _border(frame, view, k, work.bands), _border(frame, view, k + 1, work.bands)
+        band = Window(0, above * frame.grid, band.right, below * frame.grid)
+        for y in range(above, below):
+            clear(view * frame.height + y, team, frame)
     for chunk in range(first, last):
         _draw_chunk(team, frame, work, view, chunk * CHUNK, band)
+
+
+@portable
+def _border(frame: Frame, view: int, band: int, bands: int) -> int:
+    """The pixel row at which a band begins. The middle border runs through the faces' centroid."""
+    area = window(frame, view, 1)
+    if band == 0 or band == bands:
+        return area.bottom if band else area.top
+    middle = 0.0
+    for k in range(PROBES):
+        y = f64(projected(frame, view, k * frame.face_count // PROBES).a.y) / frame.grid
+        middle += least(most(y, f64(area.top)), f64(area.bottom)) / PROBES
+    share = 2 * band / bands - 1
+    return i64(middle + share * (area.bottom - middle if share > 0 else middle - area.top))
 
 
 @portable
