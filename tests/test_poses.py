@@ -16,6 +16,7 @@ from rendopt import InputError, RendoptWarning
 from .helpers import ROOT, command, result_json, write
 from .photos import (
     CAMERA,
+    CENTRE,
     OFF,
     TEAPOT,
     TRUTH,
@@ -305,7 +306,8 @@ def test_steps_limit_the_alignment(steps):
     assert error(result.poses["pot"]) == pytest.approx(0 if steps else error(OFF), abs=1)
 
 
-@pytest.mark.parametrize(("kinds", "clutter"), [(("image",), False), (("depth",), True)])
-def test_a_search_needs_no_mask_on_a_plain_background_or_with_depth(kinds, clutter):
-    result = aligned([only(photograph(ALONE, clutter=clutter), *kinds)], "search")
+@pytest.mark.parametrize(("kind", "clutter", "near"), [("image", False, 0), ("depth", True, 1)])
+def test_a_search_without_a_mask_needs_a_plain_background_or_a_rough_place(kind, clutter, near):
+    thing = TEAPOT | {"translation": near * (TRUTH[:3, :3] @ CENTRE + TRUTH[:3, 3] - CENTRE + 15)}
+    result = aligned([only(photograph(ALONE, clutter=clutter), kind)], "search", thing)
     assert (result.status, error(result.poses["pot"]) < 2) == ("converged", True)

@@ -109,7 +109,10 @@ def project(item: int, team: Team, frame: Frame) -> None:
         else:
             closest = NEAREST * (abs(p.x) + abs(p.y)) + 1e-30
             nearness = 1.0 / (p.z if abs(p.z) > closest else -closest)
-            p = Vec3(p.x * nearness, p.y * nearness, nearness)
+            # At the camera itself a vertex has no direction, and its faces are seen edge on.
+            p = Vec3(
+                p.x * nearness if closest > 1e-30 or p.z else math.nan, p.y * nearness, nearness
+            )
         store(frame.points, view * frame.vertex_count + vertex, Vec3(f32(p.x), f32(p.y), f32(p.z)))
         low = Vec3(least(p.x, low.x), least(p.y, low.y), least(p.z, low.z))
         high = Vec3(most(p.x, high.x), most(p.y, high.y), 0.0)
