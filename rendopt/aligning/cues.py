@@ -243,7 +243,8 @@ class Judge:
         self.verdict.costs[name] = _mean(2 - near.clamp_max(1) - hit, usable)
         # A pose that tucks a thin part away must not gain by having less outline to explain.
         self.verdict.costs[name] += 0.5 * (-self.sight.perimeter * _mean(hit, usable) / 6).exp()
-        self.verdict.matched[name] = _share((error.abs() < stride) & (best[..., 0] > 0.1), usable)
+        close = error.abs() < (0.5 + 1.5 * least) * max(1, 1 / self.spacing)
+        self.verdict.matched[name] = _share(close & (best[..., 0] > 0.1), usable, 0.7)
         self.verdict.errors[name] = typical[:, 0] * self.spacing
 
     def _across_outline(self) -> Tensor:
@@ -297,8 +298,9 @@ def _mean(values: Tensor, usable: Tensor) -> Tensor:
     return (torch.where(usable, values, 0).sum(1) + spare) / (usable.sum(1) + spare)
 
 
-def _share(marked: Tensor, usable: Tensor) -> Tensor:
-    return (marked & usable).sum(1) / usable.sum(1).clamp_min(0.05 * usable.shape[1])
+def _share(marked: Tensor, usable: Tensor, least: float = 0.05) -> Tensor:
+    """Of the usable points, or of `least` of all: a short outline meets edges by chance."""
+    return (marked & usable).sum(1) / usable.sum(1).clamp_min(least * usable.shape[1])
 
 
 def _tone(color: Tensor) -> Tensor:
