@@ -148,6 +148,7 @@ def test_each_frame_of_a_sequence_starts_from_the_last():
     found = [frame["objects"]["pot"]["pose"] for frame in result_json("run")["frames"]]
     assert [error(*pair) < 1 for pair in zip(found, truths, strict=True)] == [1, 1, 0, 1, 1]
     assert error(found[2], truths[1]) < 1
+    assert [frame["objects"]["pot"]["seen"] for frame in result.record["frames"]] == [1, 1, 0, 1, 1]
     assert error(np.load("run/frames/000004.npz")["pot.pose"], truths[4]) < 1
     assert len(list(Path("run/overlay").iterdir())) == 5
     assert [row.split(",")[1] for row in Path("run/bop.csv").read_text().splitlines()[1:]] == list(

@@ -110,7 +110,8 @@ class Aligner:
             self._scene.leaves[f"{name}.pose"].zero_()
 
     def project(self) -> None:
-        """Poses have no bounds."""
+        """A search starts on its mask, and a typed rotation is made exact."""
+        self.restore(self.values())
 
     def restart(self) -> None:
         """There is one objective."""

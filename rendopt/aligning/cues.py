@@ -13,6 +13,7 @@ from torch.nn.functional import normalize
 
 from ..renderers.lighting import harmonics
 from .photo import Photo, where_measured
+from .robust import firm, mean_of, share_of, trust, typical_of
 from .sights import Sight, facing
 
 REACH = 6
@@ -24,8 +25,6 @@ CLOSE = 0.025
 COLOR_WEIGHT, REACH_WEIGHT = 1.0, 4.0
 CONTRAST = 0.1
 """The step in tone that is half of a clear edge."""
-TYPICAL = 0.4
-"""The quantile of the errors that counts as typical. It stays sound with half the object hidden."""
 
 
 @dataclass
@@ -87,13 +86,13 @@ class Judge:
         distance, rising = photo.distance(self.outline.pixels)
         error, usable = distance / length, self.outline.seen & ~self.outline.before_others
         agreement = (normalize(rising, dim=-1) * self.outward).sum(-1) / length
-        typical = _typical(error, usable)
+        typical = typical_of(error, usable)
         scale = typical.clamp_min(0.25 * max(1, 1 / self.spacing))
-        weight = _trust(error / scale)
+        weight = trust(error / scale)
         if rough := photo.own_mask and sight.cell > ROUGH:
             # Near the end both sides must weigh alike, or noise would swell the object.
-            outside = 0.5 * _trust(error / scale.clamp_max(0.4))
-            weight = torch.where(error > 0, outside, _firm(error / scale))
+            outside = 0.5 * trust(error / scale.clamp_max(0.4))
+            weight = torch.where(error > 0, outside, firm(error / scale))
         weight = weight * usable * agreement.clamp(0, 1).square()
         self._add(sight.outline, self._across_outline(), error, weight / scale.square())
         missed = ~sight.covers(photo.mask_rays)
@@ -103,10 +102,10 @@ class Judge:
             self._reach_out(photo.mask_pixels[0][::5], missed[:, ::5], scale)
         spilt = (surface_distance > 0) & self.surface.seen
         tolerance = 0.7 * max(1, 1 / self.spacing)
-        self.verdict.costs["outline"] = _mean(1 - _trust(error / tolerance).sqrt(), usable)
+        self.verdict.costs["outline"] = mean_of(1 - trust(error / tolerance).sqrt(), usable)
         self.verdict.costs["mask"] = 3 * missed.float().mean(1) + 0.3 * spilt.float().mean(1)
         close = error.abs() < max(CLOSE / sight.cell, 1.5 / self.spacing)
-        self.verdict.matched["outline"] = _share(close, usable)
+        self.verdict.matched["outline"] = share_of(close, usable)
         self.verdict.matched["mask"] = 1 - missed.float().mean(1)
         self.verdict.errors["outline"] = typical[:, 0] * self.spacing
 
@@ -119,7 +118,7 @@ class Judge:
         way = normalize(pixels - self.outline.pixels.gather(1, rows[..., :2]), dim=-1)
         axes = facing(sight.centre[:, 0])[:, :2]
         error = -gap / self.spacing
-        weight = REACH_WEIGHT * missed / scale.square() * _firm(error / scale)
+        weight = REACH_WEIGHT * missed / scale.square() * firm(error / scale)
         self._add(sight.outline.gather(1, rows), way @ axes / sight.cell, error, weight)
 
     def _depth(self, on_object: Tensor) -> None:
@@ -130,16 +129,16 @@ class Judge:
         depth, z = depth / self.radius, sight.position[..., 2]
         slant = (sight.normal * sight.position).sum(-1) / z.clamp_min(1e-6)
         error, usable = slant * (z - depth), measured & on_object & (slant < -0.15)
-        typical = _typical(error, usable)
+        typical = typical_of(error, usable)
         scale = typical.clamp_min(0.15 * sight.cell)
-        weight = _trust(error / scale) * usable / scale.square()
+        weight = trust(error / scale) * usable / scale.square()
         self._add(sight.position, sight.normal, error, weight)
         gap = (z - depth) * slant.abs().clamp_min(0.3)
-        off = 1 - _trust(gap / (0.015 + 0.7 * sight.cell)).sqrt()
+        off = 1 - trust(gap / (0.015 + 0.7 * sight.cell)).sqrt()
         may_hide = 0.7 if self.photo.mask is None else torch.where(on_object, 1.0, 0.2)
         cost = torch.where(measured, off * torch.where(gap > 0, may_hide, 1.5), 0.5)
-        self.verdict.costs["depth"] = _mean(cost, self.surface.seen)
-        self.verdict.matched["depth"] = _share(gap.abs() < 2 * CLOSE, measured & on_object)
+        self.verdict.costs["depth"] = mean_of(cost, self.surface.seen)
+        self.verdict.matched["depth"] = share_of(gap.abs() < 2 * CLOSE, measured & on_object)
         self.verdict.errors["depth"] = typical[:, 0] * self.radius
 
     def _shading(self, usable: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -153,7 +152,7 @@ class Judge:
         reach = 0.5 * max(1, 1 / self.spacing)
         star = torch.cat([nudges, -nudges], dim=1)[:, None] * reach
         around = self.photo.colors(pixels[:, :, None] + star, self.spacing)
-        brightness = _mean(around.mean((2, 3)), usable).clamp_min(1e-4)[:, None, None]
+        brightness = mean_of(around.mean((2, 3)), usable).clamp_min(1e-4)[:, None, None]
         tones = _tone(around / brightness[..., None])
         color, tone = around.mean(2) / brightness, tones.mean(2)
         albedo = sight.albedo / sight.albedo.mean((1, 2), keepdim=True).clamp_min(1e-6)
@@ -161,8 +160,8 @@ class Judge:
         for _ in range(2):
             expected = _tone(_lit(albedo, basis, color, weight))
             error = (tone - expected).square().mean(-1).sqrt()
-            scale = (typical := _typical(error, usable)).clamp_min(0.01)
-            weight = _trust(error / scale) * usable
+            scale = (typical := typical_of(error, usable)).clamp_min(0.01)
+            weight = trust(error / scale) * usable
         # The three channels' equations sum to two, along the axes of their gradients' spread.
         slopes = (tones[:, :, :2] - tones[:, :, 2:]) / (2 * reach * sight.cell)
         gradient = (slopes.mT @ axes[:, None]).flatten(1, 2)
@@ -172,14 +171,14 @@ class Judge:
         )
         # Noise has a slope too, and would hold a pose back.
         steepness = slopes.square().mean((2, 3)).sqrt()
-        clear = 1 - _trust(steepness / _typical(steepness, usable).clamp_min(1e-6) / 1.3).sqrt()
+        clear = 1 - trust(steepness / typical_of(steepness, usable).clamp_min(1e-6) / 1.3).sqrt()
         weight = (weight * clear.square() / scale.square() * COLOR_WEIGHT).repeat_interleave(
             3, dim=1
         )
         self._add(ray, gradient, (tone - expected).flatten(1), weight)
         self.verdict.costs["color"] = (
             0.7 if self.photo.mask is None and sight.cell > ROUGH else 2
-        ) * _mean(1 - _trust(error / 0.03).sqrt().sqrt(), usable)
+        ) * mean_of(1 - trust(error / 0.03).sqrt().sqrt(), usable)
         self.verdict.errors["color"] = 2 * typical[:, 0]
         return expected, brightness, scale
 
@@ -234,17 +233,17 @@ class Judge:
             -0.5, 0.5
         )
         error = -(steps[place[..., 0]] + offset) * stride
-        typical = _typical(error, usable & (best[..., 0] > 0.1))
+        typical = typical_of(error, usable & (best[..., 0] > 0.1))
         scale = typical.clamp_min(least * stride)
-        weight = best[..., 0] * _trust(error / scale) * usable / scale.square()
+        weight = best[..., 0] * trust(error / scale) * usable / scale.square()
         self._add(self.sight.outline, self._across_outline(), error, weight)
         near = (strength * (-(steps / 1.2).square()).exp()).amax(-1)
-        hit = _trust(2 * error / stride) * (best[..., 0] > 0.1)
-        self.verdict.costs[name] = _mean(2 - near.clamp_max(1) - hit, usable)
+        hit = trust(2 * error / stride) * (best[..., 0] > 0.1)
+        self.verdict.costs[name] = mean_of(2 - near.clamp_max(1) - hit, usable)
         # A pose that tucks a thin part away must not gain by having less outline to explain.
-        self.verdict.costs[name] += 0.5 * (-self.sight.perimeter * _mean(hit, usable) / 6).exp()
+        self.verdict.costs[name] += 0.5 * (-self.sight.perimeter * mean_of(hit, usable) / 6).exp()
         close = error.abs() < (0.5 + 1.5 * least) * max(1, 1 / self.spacing)
-        self.verdict.matched[name] = _share(close & (best[..., 0] > 0.1), usable, 0.7)
+        self.verdict.matched[name] = share_of(close & (best[..., 0] > 0.1), usable, 0.7)
         self.verdict.errors[name] = typical[:, 0] * self.spacing
 
     def _across_outline(self) -> Tensor:
@@ -272,35 +271,6 @@ class Judge:
         depth, there = where_measured(self.photo.others(pixels))
         hidden = there & (depth / self.radius < points[..., 2])
         return Spots(pixels, seen & ~hidden, there & ~hidden)
-
-
-def _trust(error: Tensor) -> Tensor:
-    """Geman and McClure's weight, for an error in units of a typical one."""
-    return (1 + error.square() / 9) ** -2
-
-
-def _firm(error: Tensor) -> Tensor:
-    """A weight under which a large error keeps pulling, though no harder than a moderate one."""
-    return (1 + error.square() / 4).rsqrt()
-
-
-def _typical(error: Tensor, usable: Tensor) -> Tensor:
-    """(B, 1)."""
-    stride = max(1, error.shape[1] // 256)
-    error, usable = error[:, ::stride], usable[:, ::stride]
-    ordered = torch.where(usable, error.abs(), 1e6).sort(dim=1).values
-    return ordered.gather(1, (usable.sum(1, keepdim=True) * TYPICAL).long())
-
-
-def _mean(values: Tensor, usable: Tensor) -> Tensor:
-    """With a few points of 1 added, so that a pose gains nothing by showing little."""
-    spare = 0.02 * usable.shape[1]
-    return (torch.where(usable, values, 0).sum(1) + spare) / (usable.sum(1) + spare)
-
-
-def _share(marked: Tensor, usable: Tensor, least: float = 0.05) -> Tensor:
-    """Of the usable points, or of `least` of all: a short outline meets edges by chance."""
-    return (marked & usable).sum(1) / usable.sum(1).clamp_min(least * usable.shape[1])
 
 
 def _tone(color: Tensor) -> Tensor:

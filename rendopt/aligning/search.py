@@ -65,6 +65,8 @@ class Search:
         self.masked = [photo for photo in photos if photo.own_mask]
         self.best, self.rivals = start, start[:0]
         """The best pose so far and, at the end, the distinct ones that fit as well."""
+        if anywhere and self.masked:
+            self.best = self._onto_mask(start)
 
     def begin_again(self) -> None:
         self.start, self.anywhere = self.best, False
@@ -177,7 +179,7 @@ class Search:
             )
         if not self.masked:
             return guesses
-        placed = self._onto_mask(guesses, max(self.masked, key=lambda photo: photo.mask_pixels[1]))
+        placed = self._onto_mask(guesses)
         return placed if self.anywhere else guesses[: NEARBY // 2] + placed
 
     def _roaming_guesses(self) -> Guesses:
@@ -199,8 +201,9 @@ class Search:
         centres = camera.rays(pixels).nan_to_num(0) * depth[:, None]
         return guesses.at(centres, camera, radius)
 
-    def _onto_mask(self, guesses: Guesses, photo: Photo) -> Guesses:
+    def _onto_mask(self, guesses: Guesses) -> Guesses:
         """Move each guess to the mask's centroid, at the distance that its area or depth gives."""
+        photo = max(self.masked, key=lambda own: own.mask_pixels[1])
         camera, radius = photo.camera, self.sitter.radius
         pixels, area = photo.mask_pixels
         rays = photo.mask_rays.nan_to_num(0)

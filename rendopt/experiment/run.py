@@ -26,6 +26,7 @@ from .course import BROKEN, Course
 from .folder import claim, locked, write_json
 from .footage import Footage
 from .job import Job, check_start, prepare
+from .phases import aligning
 from .result import Result, load_result
 from .shaping import remeshed_objects
 
@@ -108,6 +109,8 @@ def preview(experiment: Experiment, out: Path | None) -> Path:
     job = prepare(experiment)
     for trouble in job.troubles():
         warn(trouble.message)
+    if job.searched:
+        aligning(job, job.frames[0], job.goals, job.searched).stepper.project()
     config, folder = outputs.resolved_config(job), claim(out, experiment.name)
     outputs.write_config(folder, *config)
     for footage in [*job.frames[:MOST_PREVIEWS], *filter(None, [job.held_out])]:
