@@ -39,14 +39,26 @@ def images_and_gradients(device="cpu", width=12, height=9):
     return {name: value.detach().cpu() for name, value in results.items()}
 
 
+def shuffle_down(cuda, _, value, distance, values={}):  # noqa: B006
+    """For a block that is one warp."""
+    values[lane := cuda.threadIdx.x] = value
+    cuda.syncthreads()
+    other = values.get(lane + distance, value)
+    cuda.syncthreads()
+    return other
+
+
 def simulate():
     """Run the CUDA backend on CPU tensors. Only what the simulator lacks is replaced."""
+    from numba.cuda.simulator.kernelapi import FakeCUDAModule
+
     from rendopt.compute import cuda as backend
     from rendopt.renderers.raster import visible
     from rendopt.renderers.raster.kernels import visibility
 
     backend.cuda.external_stream = lambda _: 0
     backend.cuda.as_cuda_array = lambda tensor, sync: tensor.numpy()
+    FakeCUDAModule.shfl_down_sync = shuffle_down
     torch.cuda.device = lambda _: contextlib.nullcontext()
     torch.cuda.current_stream = lambda: SimpleNamespace(cuda_stream=0)
 

@@ -77,6 +77,7 @@ def test_every_kernel_compiles_to_ptx(launches, monkeypatch):
         assert ".entry" in code[kernel.__name__]
     assert ".max.s64" in code["draw"]
     assert ".add.f64" in code["slide"]
+    assert "shfl.sync.down" in code["slide_rigidly"]
     assert "f64" not in code["shade"], "a double has crept into single-precision code"
 
 

@@ -18,7 +18,7 @@ import rendopt
 from rendopt import InputError, load_mesh, load_scene
 from rendopt.experiment import folder
 from rendopt.experiment.job import prepare
-from rendopt.fitting.stages import objectives
+from rendopt.fitting.stages import stages_of
 
 from .helpers import PER_VERTEX, TEAPOT_MESH, TEAPOT_SCENE, command, noise, result_json, write
 
@@ -213,7 +213,7 @@ def test_memory_is_flat_from_step_to_step():
                 self[step.index] = tensor_bytes()
 
     job, meter = prepare(PER_VERTEX, [*TINY, "views.orbit=2"]), Meter()
-    objective, _ = objectives(job.scene, job.goals[0], coarse_to_fine=False)
+    objective = stages_of(job.scene, job.goals[0], coarse_to_fine=False)[-1].objective
     rendopt.minimize(objective, job.parameters, steps=201, early_stop=False, observers=[meter])
     assert meter[20] == meter[200]
 

@@ -53,7 +53,7 @@ class CpuBackend:
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         if math.prod(shape) * dtype.itemsize < HUGE_PAGES_FROM:
-            return torch.empty(shape, dtype=dtype)
+            return torch.empty(shape, dtype=dtype, device="cpu")
         # NumPy asks for huge pages, which are several times faster to touch for the first time.
         return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
 
@@ -142,5 +142,6 @@ def _register(function: Callable[..., Any], body: Callable[..., Any]) -> None:
 
 
 _register(portable.accumulate, _accumulate)
+_register(portable.accumulate_together, _accumulate)
 _register(portable.atomic_max, _atomic_max)
 _register(portable.atomic_count, _atomic_count)

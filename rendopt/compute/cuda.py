@@ -18,6 +18,7 @@ from .portable import Team, i64
 # vertices. Small gradients therefore get many copies, up to this many bytes.
 GRADIENT_BUDGET = 1 << 22
 MOST_SLOTS = 256
+WHOLE_WARP = 0xFFFFFFFF
 
 
 class CudaBackend:
@@ -73,6 +74,13 @@ def _accumulate(array: Any, index: int, value: float) -> None:
     cuda.atomic.add(array, index, value)
 
 
+def _accumulate_together(array: Any, index: int, value: float) -> None:
+    for distance in (16, 8, 4, 2, 1):
+        value += cuda.shfl_down_sync(WHOLE_WARP, value, distance)
+    if cuda.threadIdx.x % 32 == 0:
+        cuda.atomic.add(array, index, value)
+
+
 def _atomic_max(array: Any, index: int, value: int) -> None:
     cuda.atomic.max(array, index, value)
 
@@ -83,6 +91,7 @@ def _atomic_count(array: Any, index: int) -> Any:
 
 PRIMITIVES: dict[Callable[..., Any], Callable[..., Any]] = {
     portable.accumulate: _accumulate,
+    portable.accumulate_together: _accumulate_together,
     portable.atomic_max: _atomic_max,
     portable.atomic_count: _atomic_count,
 }

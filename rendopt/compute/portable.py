@@ -69,11 +69,16 @@ def _announce() -> None:
     )
 
 
-# The three operations that each backend implements in its own way.
+# The four operations that each backend implements in its own way.
 
 
 def accumulate(array: Array, index: int, value: float) -> None:
     """Add to an element of the team's own slot of a gradient buffer."""
+    raise NotImplementedError
+
+
+def accumulate_together(array: Array, index: int, value: float) -> None:
+    """The same, where every lane of the team adds to one element, so that they can sum first."""
     raise NotImplementedError
 
 

@@ -12,7 +12,7 @@ from ..fitting.parameters import parameter
 from ..fitting.records import Stage
 from ..fitting.remeshing import RemeshingAdam
 from ..fitting.schedule import Schedule
-from ..fitting.stages import PRIORS, Goal, objectives
+from ..fitting.stages import PRIORS, Goal, stages_of
 from ..names import LOOKS
 from .footage import Footage
 from .job import Job
@@ -39,23 +39,20 @@ def aligning(job: Job, footage: Footage, goals: Sequence[Goal], anywhere: Collec
 def descending(job: Job, goal: Goal, steps: int, coarse_to_fine: bool) -> Phase:
     for name, own in job.parameters.items():  # The others cost no gradient meanwhile.
         own.leaf.requires_grad_(name in goal.parameters)
-    objective, leading = objectives(job.scene, goal, coarse_to_fine)
-    noisy, schedule = (
-        any(stage.noisy for stage in leading),
-        Schedule(steps, job.experiment.config.early_stop),
-    )
+    stages = stages_of(job.scene, goal, coarse_to_fine)
+    noisy = any(stage.noisy for stage in stages)
+    schedule = Schedule(steps, job.experiment.config.early_stop)
     limits = {
         name: limits_of(job.experiment, job.scene, name, goal.targets)
         for name in remeshed_objects(job.experiment)
         if f"{name}.vertex_translation" in goal.parameters
     }
-    stages = [*leading, Stage(objective, math.inf)]
     if not limits:
         return Phase(
             stages, Adam({name: job.parameters[name] for name in goal.parameters}, noisy), schedule
         )
     # Each change of the mesh makes the loss jump, and an earlier mesh may be over the budget.
-    stages = [replace(stage, noisy=True) for stage in stages]
+    stages = [replace(stage, noisy=True, steady=False) for stage in stages]
     return Phase(
         stages, RemeshingAdam(job.scene, job.parameters, goal.parameters, limits, noisy), schedule
     )

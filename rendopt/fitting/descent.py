@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from ..compute.graphs import repeated
 from ..errors import FitError, InputError, warn, within_memory
 from .records import Observer, Outcome, Parameter, Stage, Status, Step
 from .schedule import Schedule
@@ -69,6 +70,7 @@ class Descent:
         self.best: dict[int, _Iterate] = {}
         """By stage, since their losses are not comparable."""
         self.started = time.perf_counter()
+        self._replay: tuple[int, Callable[[], dict[str, Tensor]]] | None = None
 
     def state(self) -> dict[str, Any]:
         return {
@@ -104,6 +106,7 @@ class Descent:
             status, message = "failed", f"at step {self.index}, {error}"
         except KeyboardInterrupt:
             status, message = "interrupted", f"interrupted at step {self.index}"
+        self._replay = None
         final = self._settle() or start
         self.stepper.restore(final.values)
         return Outcome(status, self.index, self._seconds(), self.first, final.loss, message)
@@ -140,25 +143,45 @@ class Descent:
     def _evaluate(self, gradient: bool) -> tuple[float, dict[str, float]]:
         """The loss at the leaves' values, which are remembered if they are the stage's best."""
         stage = self.stages[self.stage]
-        value = stage.objective()
-        parts: dict[str, Any] = dict(value) if isinstance(value, Mapping) and value else {"": value}
-        numbers = {name: _number(name, term) for name, term in parts.items()}
+        replays = gradient and stage.steady
+        terms = self._replayed() if replays else self._terms()
+        numbers = {name: _number(name, term) for name, term in terms.items()}
         if gradient:
-            self._differentiate([term for term in parts.values() if term.requires_grad])
+            if not replays:
+                self._differentiate(terms)
+            self._check_gradients()
         loss = sum(numbers.values())
         if stage.noisy or self.stage not in self.best or loss < self.best[self.stage].loss:
             self.best[self.stage] = _Iterate(loss, self.stepper.values())
         return loss, {name: number for name, number in numbers.items() if name}
 
-    def _differentiate(self, terms: list[Tensor]) -> None:
+    def _terms(self) -> dict[str, Any]:
+        value = self.stages[self.stage].objective()
+        return dict(value) if isinstance(value, Mapping) and value else {"": value}
+
+    def _differentiate(self, terms: dict[str, Tensor]) -> None:
         """Set the leaves' gradients, and no other tensor's."""
-        leaves = {name: own.leaf for name, own in self.stepper.parameters.items()}
-        for leaf in leaves.values():
+        leaves = [own.leaf for own in self.stepper.parameters.values()]
+        for leaf in leaves:
             leaf.grad = None
-        if terms and leaves:
-            torch.autograd.backward(terms, inputs=list(leaves.values()))
-        for name, leaf in leaves.items():
-            if leaf.grad is not None and not math.isfinite(leaf.grad.sum()):
+        if leaves and (roots := [term for term in terms.values() if term.requires_grad]):
+            torch.autograd.backward(roots, inputs=leaves)
+
+    def _replayed(self) -> dict[str, Tensor]:
+        """A steady stage's terms, with the gradients set."""
+
+        def work() -> dict[str, Tensor]:
+            self._differentiate(terms := self._terms())
+            return {name: term.detach() for name, term in terms.items()}
+
+        if self._replay is None or self._replay[0] != self.stage:
+            device = next(iter(self.stepper.parameters.values())).leaf.device
+            self._replay = self.stage, repeated(work, device)
+        return self._replay[1]()
+
+    def _check_gradients(self) -> None:
+        for name, own in self.stepper.parameters.items():
+            if own.leaf.grad is not None and not math.isfinite(own.leaf.grad.sum()):
                 raise FitError(f"the gradient of {name} is NaN or infinite")
 
     def _name_dead_parameters(self) -> None:

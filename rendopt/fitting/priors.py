@@ -35,9 +35,7 @@ def smoothness(scene: Scene) -> Callable[[], Tensor]:
 def _roughness(scene: Scene, name: str) -> Callable[[], Tensor]:
     (owner, _, kind), leaf = name.rpartition("."), scene.leaves[name]
     if kind == "texture":
-        return lambda: (
-            sum(leaf.diff(dim=d).square().sum() for d in (0, 1)) / leaf.new_tensor(leaf.numel())
-        )
+        return lambda: torch.add(*(leaf.diff(dim=d).square().sum() for d in (0, 1))) / leaf.numel()
     if not kind.startswith("vertex_"):
         return lambda: leaf.new_zeros(())
     mesh = scene.objects[owner].mesh

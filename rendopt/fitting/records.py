@@ -60,6 +60,8 @@ class Stage:
     """Whether its losses are random, so that the latest iterate counts as the best."""
     memory: list[Any] = field(default_factory=list)
     """What the objective carries from call to call, which a checkpoint then holds too."""
+    steady: bool = False
+    """Whether every call does the same work on the same tensors, so that a GPU can replay it."""
 
 
 @dataclass(frozen=True)

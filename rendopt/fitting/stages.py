@@ -1,5 +1,6 @@
 """A scene's objective, and the coarser or cheaper ones that lead up to it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -13,7 +14,7 @@ from ..scene.smooth_steps import smoothing_of
 from . import priors
 from .fusion import Fusion
 from .losses import image_loss, keypoint_loss
-from .records import Objective, Stage
+from .records import Stage
 from .targets import Targets
 
 COARSE_STAGES = ((0.25, 4), (0.55, 2))
@@ -26,6 +27,8 @@ MOVING = (*SHAPING, *CAMERA_KINDS, "code")
 PRIORS = {"smoothness": priors.smoothness, "distance": priors.distance}
 
 CustomLoss = Callable[[Rendering, Scene], Tensor]
+Loss = Callable[[list[int] | None], dict[str, Tensor]]
+"""Of some views, or of all."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ def batches(scene: Scene, batch: int | None, shuffle: bool = False) -> list[list
     ]
 
 
-def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objective, list[Stage]]:
-    """The loss of all views at the goal's resolution, and the stages that stand in for it.
+def stages_of(scene: Scene, goal: Goal, coarse_to_fine: bool) -> list[Stage]:
+    """The last is the loss of all views at the goal's resolution. The others stand in for it.
 
     Small images cost little, and blur the detail in which a far start would catch. Smoothing
     narrows in step with them.
@@ -68,7 +71,8 @@ def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objectiv
     of_images = {name: own for name, own in goal.weights.items() if name not in unrendered}
     all_views = batches(scene, goal.batch)
 
-    def objective(stage: int, shrink: int) -> Callable[[list[int] | None], dict[str, Tensor]]:
+    def objective(stage: int, shrink: int) -> tuple[Loss, bool]:
+        """With whether it is steady."""
         size = width // shrink, height // shrink
         targets = (
             goal.targets if size == (scene.width, scene.height) else goal.targets.resized(*size)
@@ -94,14 +98,14 @@ def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objectiv
                     terms[name] = weight * image_loss(name, kind, rendering, own, scene.size)
             return terms
 
-        return loss
+        return loss, fusion is not None and len(all_views) == 1 and not scene.models
 
     def next_batch() -> list[int] | None:
         waiting[:] = waiting or batches(scene, goal.batch, shuffle=True)
         return waiting.pop(0)
 
-    def stage_of(loss: Callable[[list[int] | None], dict[str, Tensor]], until: float) -> Stage:
-        return Stage(lambda: loss(next_batch()), until, len(all_views) > 1, waiting)
+    def stage_of(loss: Loss, steady: bool, until: float) -> Stage:
+        return Stage(lambda: loss(next_batch()), until, len(all_views) > 1, waiting, steady)
 
     waiting: list[list[int] | None] = []
     stages, side = [], min(width, height)
@@ -114,10 +118,10 @@ def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objectiv
         shrink = shrink * extra if shrinks else 1
         while shrink > 1 and side // shrink < SMALLEST_SIDE:
             shrink //= 2
-        stages.append(stage_of(objective(stage, shrink), until))
-    fine = objective(len(COARSE_STAGES), 1)
+        stages.append(stage_of(*objective(stage, shrink), until))
+    fine, steady = objective(len(COARSE_STAGES), 1)
     if len(all_views) == 1:
-        return lambda: fine(None), stages
+        return [*stages, stage_of(fine, steady, math.inf)]
 
     @torch.no_grad()
     def whole() -> dict[str, Tensor]:
@@ -128,4 +132,4 @@ def objectives(scene: Scene, goal: Goal, coarse_to_fine: bool) -> tuple[Objectiv
             for name in goal.weights
         }
 
-    return whole, [*stages, stage_of(fine, 1.0)]
+    return [*stages, stage_of(fine, steady, 1.0), Stage(whole, math.inf)]

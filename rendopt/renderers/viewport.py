@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Self
 
 import torch
@@ -99,12 +100,7 @@ class Viewport:
         if views is not None:
             intrinsics, poses = intrinsics[views], poses[views]
         if boxes is not None:
-            zooms = [(width / w, height / h, left, top) for left, top, w, h in boxes]
-            resample = [
-                [[x, 0, (0.5 - left) * x - 0.5], [0, y, (0.5 - top) * y - 0.5], [0, 0, 1]]
-                for x, y, left, top in zooms
-            ]
-            intrinsics = intrinsics.new_tensor(resample) @ intrinsics
+            intrinsics = _resampling(tuple(boxes), width, height, scene.device) @ intrinsics
         lenses = [camera.lens for camera in _cameras(scene, views)]
         if not any(lenses):
             return cls(intrinsics, poses, width, height, scene.cameras[0].orthographic)
@@ -119,9 +115,9 @@ class Viewport:
     @property
     def projections(self) -> Tensor:
         """float64 (views, 3, 4): from the world to homogeneous pixels."""
-        return self.intrinsics @ (
-            self.poses[:, [0, 1, 3]] if self.orthographic else self.poses[:, :3]
-        )
+        if self.orthographic:
+            return self.intrinsics @ torch.cat([self.poses[:, :2], self.poses[:, 3:]], dim=1)
+        return self.intrinsics @ self.poses[:, :3]
 
     def onto_samples(self, grid: int) -> tuple[Tensor, Tensor]:
         """The (views, 4, 3) columns of `projections` onto a grid of samples in each pixel.
@@ -152,6 +148,18 @@ class Viewport:
         """Premultiplied camera z, from premultiplied (views, H, W, 3) world positions."""
         rows = self.poses[:, 2].float()
         return (positions @ rows[:, None, :3, None])[..., 0] + mask * rows[:, 3, None, None]
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _resampling(boxes: tuple[Box, ...], width: int, height: int, device: torch.device) -> Tensor:
+    """From the pixels of each view to those of its box. Kept, since a GPU would wait for it."""
+    zooms = [(width / w, height / h, left, top) for left, top, w, h in boxes]
+    matrices = [
+        [[x, 0, (0.5 - left) * x - 0.5], [0, y, (0.5 - top) * y - 0.5], [0, 0, 1]]
+        for x, y, left, top in zooms
+    ]
+    return torch.tensor(matrices, dtype=torch.float64, device=device)
 
 
 def _cameras(scene: Scene, views: list[int] | None) -> Sequence[Camera]:

@@ -40,7 +40,7 @@ def check(matrix: Tensor, name: str) -> None:
 def affine(linear: Tensor, translation: Tensor) -> Tensor:
     """The 4x4 matrix of ``x -> linear x + translation``."""
     matrix = pad(torch.cat([linear, translation[..., None]], dim=-1), (0, 0, 0, 1))
-    matrix.detach()[..., 3, 3] = 1
+    matrix.detach()[..., 3, 3].fill_(1)
     return matrix
 
 

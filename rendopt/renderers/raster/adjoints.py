@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...compute.backend import Sums, backend_for
-from .kernels import motion, shading
+from .kernels import motion, rigid, shading
 from .kernels.frame import SLACK, Frame
 from .kernels.shading import Surface
 from .visible import over_rows
@@ -39,15 +39,8 @@ def to_vertices(frame: Frame, samples: Tensor, pulls: Tensor, slopes: Tensor, ou
 def to_projections(frame: Frame, samples: Tensor, pulls: Tensor) -> Tensor:
     out, nothing = Sums(pulls.device, (frame.projections,), (torch.float64,)), pulls[:0]
     steps = motion.Steps(samples, pulls, nothing, _places(frame.width, pulls.device), nothing)
-    over_rows(motion.slide_rigidly, frame, steps, motion.Gradient(*out.buffers), slots=out.slots)
-    # The kernel's sums are over screen positions and nearness, which this matrix makes of points.
-    onto = torch.nn.functional.pad(frame.projections, (0, 1))
-    if len(frame.depth_rows):
-        onto[..., 3] = frame.depth_rows
-    else:
-        onto[:, 3, 3] = 1
-    gradient: Tensor = torch.linalg.solve_ex(onto.mT, out.total())[0]
-    return gradient
+    over_rows(rigid.slide_rigidly, frame, steps, motion.Gradient(*out.buffers), slots=out.slots)
+    return out.total()
 
 
 def to_surface(frame: Frame, surface: Surface, pulls: Tensor, out: Sums) -> None:

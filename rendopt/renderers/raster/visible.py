@@ -172,4 +172,6 @@ def _linear_nearness(vertices: Tensor, to_depth: Tensor) -> tuple[Tensor, Tensor
     centre = to_depth[:, :3] @ ((low + high) / 2) + to_depth[:, 3]
     reach = (high - low).norm() * to_depth[:, :3].norm(dim=1)
     far = 2 * (centre.abs() + reach).clamp_min(1e-30)
-    return to_depth.new_tensor([0, 0, 0, 1]) - to_depth / far[:, None], far
+    rows = -to_depth / far[:, None]
+    rows[:, 3].add_(1)
+    return rows, far

@@ -12,7 +12,7 @@ from ....compute.portable import (
     ZERO,
     Array,
     Team,
-    accumulate,
+    accumulate_together,
     f32,
     i64,
     portable,
@@ -103,7 +103,7 @@ def compare(item: int, team: Team, frame: Frame, image: Pixels, target: Target) 
             loss, slope = _measured(target.measure, error)
         store_planar(image.pulls, first + x, frame.width, scale(slope, weight * share))
         total += loss
-    accumulate(target.losses, u64(team.slot * SLOT_PADDING), total * weight)
+    accumulate_together(target.losses, u64(team.slot * SLOT_PADDING), total * weight)
     weight, total = at(target.weights, 2 * number + 1), ZERO
     for x in range(area.left + team.lane, area.right, team.lanes):
         gap = ZERO
@@ -111,7 +111,7 @@ def compare(item: int, team: Team, frame: Frame, image: Pixels, target: Target) 
             gap = at(image.coverage, own + x) - at(target.coverage, other + x)
         image.pulls[u64(first + 3 * frame.width + x)] = (gap + gap) * (weight * share)
         total += gap * gap
-    accumulate(target.losses, u64(team.slot * SLOT_PADDING + 1), total * weight)
+    accumulate_together(target.losses, u64(team.slot * SLOT_PADDING + 1), total * weight)
 
 
 @portable

@@ -19,7 +19,6 @@ from ....compute.portable import (
     f64,
     i64,
     portable,
-    reordered,
     u64,
 )
 from ....compute.vectors import (
@@ -37,7 +36,6 @@ from ....compute.vectors import (
     most,
     present,
     scale,
-    scatter,
     slot_start,
     sub,
 )
@@ -145,13 +143,13 @@ def slide(item: int, team: Team, frame: Frame, steps: Steps, out: Gradient) -> N
         return
     scratch, room = steps.scratch, 4 * width * team.room
     for number in range(frame.grid * frame.grid):
-        run = _run(frame, item, number)
-        left, right, up, down = _sides(frame, run)
+        run = run_of(frame, item, number)
+        left, right, up, down = sides_of(frame, run)
         # These loops have no branch, so a CPU takes several samples at a time.
         for x in range(area.left + team.lane, area.right, team.lanes):
-            scratch[u64(room + x)] = _push(frame, steps, run, x, left, right)
+            scratch[u64(room + x)] = push_along(frame, steps, run, x, left, right)
         for x in range(area.left + team.lane, area.right, team.lanes):
-            scratch[u64(room + width + x)] = _push(frame, steps, run, x, up, down)
+            scratch[u64(room + width + x)] = push_along(frame, steps, run, x, up, down)
         for dy in range(2):
             before, after = (up, down) if dy else (left, right)
             beyond = _side(frame, run, 2 - 2 * dy, 2 * dy)
@@ -173,72 +171,15 @@ def slide(item: int, team: Team, frame: Frame, steps: Steps, out: Gradient) -> N
                         _contact(frame, steps, out, team.slot, spot, dy, step)
 
 
-@reordered
-def slide_rigidly(item: int, team: Team, frame: Frame, steps: Steps, out: Gradient) -> None:
-    """Sum a row's steps into the 12 numbers that say what any motion of the whole scene does.
-
-    They are the gradient of a matrix from ``(x, y, 1, nearness)`` to homogeneous samples. No face
-    is looked up, and surfaces that move together change nothing where they touch.
-    """
-    area = window(frame, item // frame.height, 0)
-    if not area.top <= item % frame.height < area.bottom:
-        return
-    for number in range(frame.grid * frame.grid):
-        run = _run(frame, item, number)
-        left, right, up, down = _sides(frame, run)
-        across = _moments(frame, steps, run, team, area.left, area.right, left, right)
-        below = _moments(frame, steps, run, team, area.left, area.right, up, down)
-        y, i = f64(run.row), slot_start(team.slot, len(frame.projections) // 3) + 4 * run.camera
-        plain = Vec3(across.plain, below.plain, -across.by_x - y * below.plain)
-        scatter(out.sums, i, Vec3(across.by_x, below.by_x, -across.by_xx - y * below.by_x))
-        scatter(out.sums, i + 1, scale(plain, y))
-        scatter(out.sums, i + 2, plain)
-        scatter(out.sums, i + 3, Vec3(across.near, below.near, -across.near_x - y * below.near))
-
-
-class Moments(NamedTuple):
-    """Sums of pushes, times powers of x and of nearness."""
-
-    plain: float
-    by_x: float
-    by_xx: float
-    near: float
-    near_x: float
-
-
-@reordered
-def _moments(
-    frame: Frame,
-    steps: Steps,
-    run: Run,
-    team: Team,
-    start: int,
-    stop: int,
-    before: Side,
-    after: Side,
-) -> Moments:
-    plain = by_x = by_xx = near = near_x = ZERO
-    middle = (start + stop) // 2  # Measured from here, single precision is enough.
-    for x in range(start + team.lane, stop, team.lanes):
-        push, place = _push(frame, steps, run, x, before, after), at(steps.places, x) - f32(middle)
-        nearer = push * _sample(frame, steps, run.start + x).nearness
-        plain, by_x, by_xx = plain + push, by_x + push * place, by_xx + push * place * place
-        near, near_x = near + nearer, near_x + nearer * place
-    origin, grid = f64(run.column + middle * frame.grid), f64(frame.grid)
-    total = origin * plain + grid * by_x
-    squared = origin * (total + grid * by_x) + grid * grid * by_xx
-    return Moments(f64(plain), total, squared, f64(near), origin * near + grid * near_x)
-
-
 @portable
-def _run(frame: Frame, item: int, number: int) -> Run:
+def run_of(frame: Frame, item: int, number: int) -> Run:
     view, grid = item // frame.height, frame.grid
     column, row = number & grid - 1, item % frame.height * grid + pixel_of(number, grid)
     return Run(view, item, column, row, sample_index(frame, view, column, row))
 
 
 @portable
-def _sides(frame: Frame, run: Run) -> tuple[Side, Side, Side, Side]:
+def sides_of(frame: Frame, run: Run) -> tuple[Side, Side, Side, Side]:
     left, right = _side(frame, run, -1, 0), _side(frame, run, 1, 0)
     return left, right, _side(frame, run, 0, -1), _side(frame, run, 0, 1)
 
@@ -255,7 +196,7 @@ def _side(frame: Frame, run: Run, dx: int, dy: int) -> Side:
 
 
 @portable
-def _sample(frame: Frame, steps: Steps, index: int) -> Sample:
+def sample_at(frame: Frame, steps: Steps, index: int) -> Sample:
     plane = len(frame.keys)
     value, part = load_planar(steps.samples, index, plane), at(steps.samples, 3 * plane + index)
     nearness = bits_float(at(frame.halves, 2 * index + 1))
@@ -269,8 +210,8 @@ def _step(frame: Frame, steps: Steps, run: Run, x: int, side: Side) -> float:
     The adjoint is interpolated between pixel centres. Taken from one pixel alone, it would make the
     gradient of a level edge swing with that edge's position within the pixel.
     """
-    here = _sample(frame, steps, run.start + x)
-    other = _sample(frame, steps, run.start + x + side.offset)
+    here = sample_at(frame, steps, run.start + x)
+    other = sample_at(frame, steps, run.start + x + side.offset)
     change = Pull(sub(other.value, here.value), -ONE if other.part == ZERO else ZERO)
     own = _gain(pull_at(frame, steps.pulls, run.pixel_row, x), change)
     next_one = _gain(
@@ -301,13 +242,13 @@ def _owned(here: Sample, other: Sample) -> float:
 
 
 @portable
-def _push(frame: Frame, steps: Steps, run: Run, x: int, before: Side, after: Side) -> float:
+def push_along(frame: Frame, steps: Steps, run: Run, x: int, before: Side, after: Side) -> float:
     """The gradient by a sample's position along one axis, from the steps that it owns."""
-    here, i = _sample(frame, steps, run.start + x), run.start + x
-    push = _owned(here, _sample(frame, steps, i + before.offset)) * _step(
+    here, i = sample_at(frame, steps, run.start + x), run.start + x
+    push = _owned(here, sample_at(frame, steps, i + before.offset)) * _step(
         frame, steps, run, x, before
     )
-    push -= _owned(here, _sample(frame, steps, i + after.offset)) * _step(
+    push -= _owned(here, sample_at(frame, steps, i + after.offset)) * _step(
         frame, steps, run, x, after
     )
     return push if here.part != ZERO else ZERO
@@ -332,9 +273,9 @@ def _may_touch(
 ) -> float:
     """Not zero for a covered sample and the next if they are two parts, or a sharp valley."""
     i = run.start + x
-    first, second = _sample(frame, steps, i), _sample(frame, steps, i + after.offset)
-    falling = first.nearness - _sample(frame, steps, i + before.offset).nearness
-    rising = _sample(frame, steps, i + beyond.offset).nearness - second.nearness
+    first, second = sample_at(frame, steps, i), sample_at(frame, steps, i + after.offset)
+    falling = first.nearness - sample_at(frame, steps, i + before.offset).nearness
+    rising = sample_at(frame, steps, i + beyond.offset).nearness - second.nearness
     # A cut that runs nearly along a row shows little of its fold there, so look for less.
     fold = f32(CUT_WITHIN_A_PART / 3) * at(steps.slopes, run.camera)
     valley = most(rising - falling - fold * foreshortening(frame, first.nearness), ZERO)
@@ -356,8 +297,8 @@ def _contact(
     """
     dx = 1 - dy
     index = sample_index(frame, p.camera, p.x + dx, p.y + dy)
-    first = _sample(frame, steps, sample_index(frame, p.camera, p.x, p.y))
-    second = _sample(frame, steps, index)
+    first = sample_at(frame, steps, sample_index(frame, p.camera, p.x, p.y))
+    second = sample_at(frame, steps, index)
     q, apart = Spot(p.camera, at(frame.keys, index), p.x + dx, p.y + dy), first.part != second.part
     if step == ZERO or key_face(p.key) == key_face(q.key):
         return
