@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 from types import SimpleNamespace
 
 import torch
@@ -39,13 +40,14 @@ def images_and_gradients(device="cpu", width=12, height=9):
     return {name: value.detach().cpu() for name, value in results.items()}
 
 
-def shuffle_down(cuda, _, value, distance, values={}):  # noqa: B006
+WARP, SHUFFLED = threading.Barrier(32), {}
+
+
+def shuffle_down(cuda, _, value, distance):
     """For a block that is one warp."""
-    values[lane := cuda.threadIdx.x] = value
-    cuda.syncthreads()
-    other = values.get(lane + distance, value)
-    cuda.syncthreads()
-    return other
+    SHUFFLED[lane := cuda.threadIdx.x, distance] = value
+    WARP.wait()
+    return SHUFFLED.get((lane + distance, distance), value)
 
 
 def simulate():
@@ -59,6 +61,7 @@ def simulate():
     backend.cuda.external_stream = lambda _: 0
     backend.cuda.as_cuda_array = lambda tensor, sync: tensor.numpy()
     FakeCUDAModule.shfl_down_sync = shuffle_down
+    sys.setswitchinterval(1e-4)  # The simulator spins while its threads wait for each other.
     torch.cuda.device = lambda _: contextlib.nullcontext()
     torch.cuda.current_stream = lambda: SimpleNamespace(cuda_stream=0)
 

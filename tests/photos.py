@@ -51,9 +51,9 @@ def photograph(objects, stem="a", camera=CAMERA, clutter=True):
         white = {
             other: own | {"color": [float(other == name)] * 3} for other, own in objects.items()
         }
-        mask = render(load_scene(source | {"objects": white}, render={"samples": 1})).color[
-            0, ..., 0
-        ]
+        # Behind a lens, one sample a pixel would be rounded to pixels twice.
+        samples = {"samples": 16 if "distortion" in camera else 1}
+        mask = render(load_scene(source | {"objects": white}, render=samples)).color[0, ..., 0]
         iio.imwrite(f"{stem}-{name}.png", (mask.numpy() > 0.5).astype(np.uint8) * 255)
     masks = {name: f"{stem}-{name}.png" for name in objects}
     files = {"image": f"{stem}.png", "mask": masks[next(iter(objects))], "masks": masks}

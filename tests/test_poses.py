@@ -8,6 +8,7 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 import yaml
+from scipy.ndimage import binary_dilation
 from scipy.spatial.transform import Rotation
 
 import rendopt
@@ -51,6 +52,24 @@ def test_a_third_of_the_object_may_be_hidden(kinds):
     result = aligned([only(photograph(HIDDEN), *kinds)])
     assert (result.status, error(result.poses["pot"]) < 1) == ("converged", True)
     assert 0.6 < result.record["objects"]["pot"].get("iou", 0.7) < 0.75
+
+
+@pytest.mark.parametrize("color", [[0.05, 0.6, 0.1], [0.6, 0.5, 0.1]])
+def test_without_a_mask_a_plain_thing_in_front_is_not_taken_for_the_object(color):
+    view = photograph(HIDDEN | {"ball": BALL | {"color": color}})
+    result = aligned([only(view, "image")], pose((-135, 20, 20), (-15, 25, 560)))
+    assert (result.status, error(result.poses["pot"]) < 2) == ("converged", True)
+
+
+def test_a_rough_mask_is_accepted_and_that_of_another_shape_is_not():
+    view = photograph(ALONE)
+    assert (exact := aligned([only(view, "mask", "depth")])).status == "converged"
+    iio.imwrite(view["mask"], binary_dilation(iio.imread(view["mask"])).astype(np.uint8) * 255)
+    rough = aligned([only(view, "mask", "depth")])
+    assert (rough.status, error(rough.poses["pot"]) < 2) == ("converged", True)
+    other = photograph({"pot": {"shape": "box", "scale": 50, "translation": [0, 0, 560]}})
+    wrong = aligned([only(other, "mask")])
+    assert (wrong.status, wrong.steps > exact.steps) == ("stuck", True), "after a wider search"
 
 
 @pytest.mark.parametrize(

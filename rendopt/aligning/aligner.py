@@ -14,18 +14,20 @@ from ..renderers import render
 from ..scene import Camera, RenderSettings, Scene, rotations
 from .guesses import Guesses
 from .photo import Layer, Photo
-from .search import ROUNDS, Search
+from .search import ROUNDS, Effort, Search
 from .sights import Sitter
 
 TERMS = ("outline", "mask", "depth", "depth_edges", "color", "edges")
 
-LEAST_MATCHED = {
-    "mask": (0.92, "the object covers {:.0%} of its mask"),
-    "outline": (0.4, "{:.0%} of its outline lies on the mask's"),
-    "depth": (0.35, "{:.0%} of its surface lies at the measured depth"),
-    "edges": (0.5, "{:.0%} of its outline lies on edges in the pictures"),
+SHARES = {
+    "mask": (0.92, 0.985, "the object covers {:.0%} of its mask"),
+    "outline": (0.4, 0.5, "{:.0%} of its outline lies on the mask's"),
+    "depth": (0.35, 0.5, "{:.0%} of its surface lies at the measured depth"),
+    "edges": (0.45, 0.53, "{:.0%} of its outline lies on edges in the pictures"),
 }
-"""Below any of these shares, a pose is far from its target."""
+"""Below any first share a pose is far from its target, and below a second it is in doubt."""
+FAIR = {"mask": 0.96, "outline": 0.6}
+"""A rough mask explains a fall below the first, and a hidden part the second, but not both."""
 OTHERS_SIDE = 640
 
 
@@ -38,6 +40,7 @@ class Finding:
     """From 0 to 1: the mean share of its points that agree."""
     trouble: str
     """Why it is far from its target, if it is."""
+    doubtful: bool
     alternatives: list[Tensor]
     """Other 4x4 poses, with scale, that fit as well."""
 
@@ -74,10 +77,12 @@ class Aligner:
                     self._searches[name] = Search(sitter, own, start, name in anywhere)
         unmasked = any(not search.masked for search in self._searches.values())
         self._passes = 1 + (unmasked and not alone)
-        most = (self._passes + unmasked) * sum(plan.steps for plan in ROUNDS) + 1
-        self.steps = min(budget, most)
-        self.hurried = budget < most
-        self._work = self._all_steps(self.steps / most)
+        one = sum(plan.steps for plan in ROUNDS)
+        needed = self._passes * one + 1
+        efforts: list[Effort] = ["wide", "roaming"] if unmasked else ["wide"]
+        efforts = efforts[: max(0, budget - needed) // one]
+        self.steps, self.hurried = min(budget, needed + len(efforts) * one), budget < needed
+        self._work = self._all_steps(min(1, budget / needed), efforts)
 
     @torch.no_grad()
     def objective(self) -> dict[str, Tensor]:
@@ -122,7 +127,7 @@ class Aligner:
     def load(self, state: None) -> None:
         """See `state`."""
 
-    def _all_steps(self, share: float) -> Iterator[bool]:
+    def _all_steps(self, share: float, efforts: Sequence[Effort]) -> Iterator[bool]:
         for again in range(self._passes):
             for name, search in self._searches.items():
                 if again:
@@ -130,16 +135,21 @@ class Aligner:
                 self._show_others(name, search)
             yield from _together([search.steps(share) for search in self._searches.values()])
             self._unplaced.clear()
-        lost = {
-            name: search
+        for effort in efforts:
+            yield from self._try_again(effort)
+
+    def _try_again(self, effort: Effort) -> Iterator[bool]:
+        """Search harder for the objects in doubt, and roam for those that are lost."""
+        findings, roams = self.findings(), effort == "roaming"
+        chosen = {
+            name: (search, search.best, search.rivals, search.cost())
             for name, search in self._searches.items()
-            if not search.masked and self._finding(name, search).trouble
+            if (findings[name].trouble and not search.masked if roams else findings[name].doubtful)
         }
-        before = {name: (search.best, search.rivals) for name, search in lost.items()}
-        yield from _together([search.steps(share, roam=True) for search in lost.values()])
-        for name, search in lost.items():
-            if self._finding(name, search).trouble:
-                search.best, search.rivals = before[name]
+        yield from _together([own[0].steps(effort=effort) for own in chosen.values()])
+        for name, (search, best, rivals, cost) in chosen.items():
+            if self._finding(name, search).trouble if roams else search.cost() >= cost:
+                search.best, search.rivals = best, rivals
 
     def _show_others(self, name: str, search: Search) -> None:
         """Tell the photos that have no mask of this object where the other objects are."""
@@ -167,15 +177,18 @@ class Aligner:
             matched |= {} if "outline" in matched else {"edges": (3 * max(edges) + min(edges)) / 4}
         troubles = [
             words.format(matched[cue])
-            for cue, (least, words) in LEAST_MATCHED.items()
+            for cue, (least, _, words) in SHARES.items()
             if matched.get(cue, 1) < least
         ]
+        if not troubles and all(matched.get(cue, 1) < fair for cue, fair in FAIR.items()):
+            troubles = [SHARES[cue][2].format(matched[cue]) for cue in FAIR]
         alternatives = _as_poses(search.sitter, search.rivals)
         alternatives[:, :3, :3] *= self._scene[f"{name}.scale"]
         return Finding(
             {cue: float(error) for cue, error in verdict.errors.items() if error < 1e5},
             sum(matched.values()) / len(matched),
             " and ".join(troubles),
+            any(matched.get(cue, 1) < sure for cue, (_, sure, _) in SHARES.items()),
             list(alternatives),
         )
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..renderers.lighting import harmonics
+from . import colors
 from .photo import Photo, where_measured
 from .robust import firm, mean_of, share_of, trust, typical_of
 from .sights import Sight, facing
@@ -20,6 +21,7 @@ REACH = 6
 """Samples on each side of the outline, among which its edge is looked for."""
 ROUGH = 0.04
 """With samples longer than this, guesses are still far off."""
+FINE = 0.02
 CLOSE = 0.025
 """A distance, in radii, within which a point agrees with the photo."""
 COLOR_WEIGHT, REACH_WEIGHT = 1.0, 4.0
@@ -153,13 +155,15 @@ class Judge:
         star = torch.cat([nudges, -nudges], dim=1)[:, None] * reach
         around = self.photo.colors(pixels[:, :, None] + star, self.spacing)
         brightness = mean_of(around.mean((2, 3)), usable).clamp_min(1e-4)[:, None, None]
-        tones = _tone(around / brightness[..., None])
+        tones = colors.tone(around / brightness[..., None])
         color, tone = around.mean(2) / brightness, tones.mean(2)
         albedo = sight.albedo / sight.albedo.mean((1, 2), keepdim=True).clamp_min(1e-6)
         basis, weight = harmonics(sight.normal), usable.float()
+        if unmasked := self.photo.mask is None:
+            weight = colors.under_one_light(tone, albedo, usable)
         for _ in range(2):
-            expected = _tone(_lit(albedo, basis, color, weight))
-            error = (tone - expected).square().mean(-1).sqrt()
+            expected = colors.tone(colors.lit(albedo, basis, color, weight))
+            error = colors.distance(tone, expected)
             scale = (typical := typical_of(error, usable)).clamp_min(0.01)
             weight = trust(error / scale) * usable
         # The three channels' equations sum to two, along the axes of their gradients' spread.
@@ -172,13 +176,15 @@ class Judge:
         # Noise has a slope too, and would hold a pose back.
         steepness = slopes.square().mean((2, 3)).sqrt()
         clear = 1 - trust(steepness / typical_of(steepness, usable).clamp_min(1e-6) / 1.3).sqrt()
-        weight = (weight * clear.square() / scale.square() * COLOR_WEIGHT).repeat_interleave(
-            3, dim=1
-        )
-        self._add(ray, gradient, (tone - expected).flatten(1), weight)
-        self.verdict.costs["color"] = (
-            0.7 if self.photo.mask is None and sight.cell > ROUGH else 2
-        ) * mean_of(1 - trust(error / 0.03).sqrt().sqrt(), usable)
+        if unmasked and sight.cell < FINE:  # Where it blurs into the background, it would shrink.
+            for way in torch.cat([axes, -axes], dim=1).split(1, dim=1):
+                clear = clear * sight.covers(sight.position + way * (3.5 * reach * sight.cell))
+        pull = (weight * clear.square() / scale.square() * COLOR_WEIGHT).repeat_interleave(3, dim=1)
+        self._add(ray, gradient, (tone - expected).flatten(1), pull)
+        cost = (0.7 if unmasked and sight.cell > ROUGH else 2) * colors.mismatch(error, usable)
+        if unmasked:
+            cost += colors.unlike_the_object(tone, albedo, error, weight, usable)
+        self.verdict.costs["color"] = cost
         self.verdict.errors["color"] = 2 * typical[:, 0]
         return expected, brightness, scale
 
@@ -187,14 +193,14 @@ class Judge:
     ) -> tuple[Tensor, Tensor]:
         """How much each step along the lines looks like one from the object to something else.
 
-        With the size of each step.
+        With the change at each step.
         """
-        colors = self.photo.colors(lines, self.spacing)
+        seen = self.photo.colors(lines, self.spacing)
         if self.sight.cell < ROUGH:  # Single pixels are noisy, so average along the outline.
             along = (lines[:, :, 1:2] - lines[:, :, :1]).flip(-1) * lines.new_tensor([-1, 1])
             beside = (self.photo.colors(lines + k * along, self.spacing) for k in (-1.5, 1.5))
-            colors = sum(beside, colors) / 3
-        tones = _tone(colors / brightness[..., None])
+            seen = sum(beside, seen) / 3
+        tones = colors.tone(seen / brightness[..., None])
         skip = max(1, expected.shape[1] // 512)
         nearest = skip * torch.cdist(self.outline.pixels, self.surface.pixels[:, ::skip]).argmin(-1)
         own = expected.gather(1, nearest[..., None].expand(-1, -1, 3))[:, :, None]
@@ -202,11 +208,8 @@ class Judge:
         like = 1 / (1 + unlike / (scale[..., None].square() * 4 + 0.1**2))
         contrast = tones.diff(dim=2).square().mean(-1).sqrt()
         inside, outside = _sides(like, 1 - like)
-        # Blur is even in linear light, but so much noise on the bright side would draw edges there.
-        level = (tones[:, :, 1:] + tones[:, :, :-1]).mean(-1)
-        size = colors.diff(dim=2).norm(dim=-1) * level**-0.4
         clear = contrast.square() / (contrast.square() + CONTRAST**2)
-        return clear * (0.2 + 0.8 * inside) * (0.4 + 0.6 * outside) * 1.5, size
+        return clear * (0.2 + 0.8 * inside) * (0.4 + 0.6 * outside) * 1.5, seen.diff(dim=2)
 
     def _depth_edges(self, lines: Tensor) -> tuple[Tensor, Tensor]:
         assert self.photo.depth is not None
@@ -215,24 +218,21 @@ class Judge:
         tolerance = 0.1 + 2 * self.sight.cell
         same = (behind < tolerance) & (behind > -3 * tolerance) & measured
         inside, outside = _sides(same.float(), torch.where(measured, behind > tolerance, 0.4))
-        return inside * outside, inside * outside
+        return inside * outside, (inside * outside)[..., None]
 
     def _edges(
-        self, name: str, strength: Tensor, size: Tensor, usable: Tensor, stride: float, least: float
+        self,
+        name: str,
+        strength: Tensor,
+        changes: Tensor,
+        usable: Tensor,
+        stride: float,
+        least: float,
     ) -> None:
         """The outline belongs on the likeliest edge near it. `strength` is (B, N, steps)."""
         steps = torch.arange(1 - REACH, REACH, device=strength.device)
         best, place = (strength * (-(steps / (0.8 * REACH)).square()).exp()).max(-1, keepdim=True)
-        beside = torch.arange(-1, 2, device=place.device)
-        place = (
-            place - 1 + size.gather(2, (place + beside).clamp(0, len(steps) - 1)).argmax(2, True)
-        )
-        place = place.clamp(0, len(steps) - 1)
-        before, peak, after = size.gather(2, (place + beside).clamp(0, len(steps) - 1)).unbind(2)
-        offset = ((after - before) / (4 * peak - 2 * (after + before)).clamp_min(1e-9)).clamp(
-            -0.5, 0.5
-        )
-        error = -(steps[place[..., 0]] + offset) * stride
+        error = -(_middle(changes, place, 2 if self.sight.cell < FINE else 1) + 1 - REACH) * stride
         typical = typical_of(error, usable & (best[..., 0] > 0.1))
         scale = typical.clamp_min(least * stride)
         weight = best[..., 0] * trust(error / scale) * usable / scale.square()
@@ -242,7 +242,7 @@ class Judge:
         self.verdict.costs[name] = mean_of(2 - near.clamp_max(1) - hit, usable)
         # A pose that tucks a thin part away must not gain by having less outline to explain.
         self.verdict.costs[name] += 0.5 * (-self.sight.perimeter * mean_of(hit, usable) / 6).exp()
-        close = error.abs() < (0.5 + 1.5 * least) * max(1, 1 / self.spacing)
+        close = error.abs() < 2 * least * max(1, 1 / self.spacing)
         self.verdict.matched[name] = share_of(close & (best[..., 0] > 0.1), usable, 0.7)
         self.verdict.errors[name] = typical[:, 0] * self.spacing
 
@@ -273,22 +273,23 @@ class Judge:
         return Spots(pixels, seen & ~hidden, there & ~hidden)
 
 
-def _tone(color: Tensor) -> Tensor:
-    """Colour on a scale along which a camera's noise is about even."""
-    return (color + 0.01).clamp_min(1e-3).sqrt()
+def _middle(changes: Tensor, place: Tensor, reach: int) -> Tensor:
+    """Where an edge near each place lies, as the centroid of (B, N, steps, C) changes across it.
 
+    In linear light neither blur nor noise moves a centroid, as they would a peak.
+    """
 
-def _lit(albedo: Tensor, basis: Tensor, color: Tensor, weight: Tensor) -> Tensor:
-    """The albedo under the light, one colour and nine harmonics, that best gives `color`."""
-    tint = (color * weight[..., None]).sum(1, keepdim=True)
-    tinted = albedo * tint / (albedo * weight[..., None]).sum(1, keepdim=True).clamp_min(1e-6)
-    strength, match = tinted.square().sum(-1) * weight, (tinted * color).sum(-1) * weight
-    matrix = (basis * strength[..., None]).mT @ basis
-    ridge = 1e-3 * matrix[:, :1, :1] + 1e-9
-    light = torch.linalg.solve_ex(
-        matrix + ridge * torch.eye(9, device=matrix.device), basis.mT @ match[..., None]
-    )[0]
-    return torch.mul(tinted, basis @ light)
+    def around(place: Tensor, reach: int) -> tuple[Tensor, Tensor]:
+        places = place + torch.arange(-reach, reach + 1, device=place.device)
+        rows = places.clamp(0, changes.shape[2] - 1)
+        return places, changes.take_along_dim(rows[..., None], 2) * (rows == places)[..., None]
+
+    places, near = around(place, 1)
+    peak = places.gather(2, near.square().sum(-1).argmax(2, keepdim=True))
+    places, near = around(peak, reach)
+    shares = (near * near.sum(2, keepdim=True)).sum(-1)
+    offset = (shares * (places - peak)).sum(-1) / shares.sum(-1).clamp_min(1e-12)
+    return peak[..., 0] + offset.clamp(-reach / 2, reach / 2)
 
 
 def _sides(inside: Tensor, outside: Tensor) -> tuple[Tensor, Tensor]:

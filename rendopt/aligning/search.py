@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,6 +38,10 @@ ROUNDS = (
 )
 """From a start and with a mask, each round takes half as many guesses."""
 
+Effort = Literal["usual", "wide", "roaming"]
+"""A wide search takes several times the guesses. A roaming one disregards where the start is."""
+
+WIDER = 4
 ROTATIONS = 1000
 ROAMERS = 3000
 """Guesses all over a frame, for an object without a mask that is not found near its start."""
@@ -72,31 +76,39 @@ class Search:
         self.start, self.anywhere = self.best, False
 
     def steps(
-        self, share: float = 1.0, roam: bool = False, rounds: Sequence[Round] = ROUNDS
+        self, share: float = 1.0, effort: Effort = "usual", rounds: Sequence[Round] = ROUNDS
     ) -> Iterator[None]:
-        """Take a Gauss-Newton step at a time.
-
-        Args:
-            share: Below 1, each round takes fewer steps.
-            roam: Whether to disregard where the start is, for an object without a mask.
-        """
-        guesses = self._roaming_guesses() if roam else self._first_guesses()
+        """Take a Gauss-Newton step at a time. With a `share` below 1, each round takes fewer."""
+        roam, wide = effort == "roaming", effort == "wide"
+        guesses = self._roaming_guesses() if roam else self._first_guesses(WIDER if wide else 1)
         hints = self._on_plain_background(share) if not self.masked and not roam else guesses[:0]
         tied = 0.0 if roam or self.masked or len(hints) else STRAY
-        thrift = 2 if len(guesses) <= 2 * NEARBY else 1
+        breadth = 2.5 if wide else 0.5 if len(guesses) <= 2 * NEARBY else 1
+        if wide and not self.masked:  # The coarsest frames can lead every guess into the clutter.
+            rounds = [
+                plan._replace(side=max(plan.side, 48), points=max(plan.points, 96))
+                for plan in rounds
+            ]
         costs = None
         for plan in rounds:
             if costs is not None:
                 gap = max(GAP, 12 / plan.side)
-                guesses = guesses[guesses.distinct(costs, max(3, plan.kept // thrift), gap)]
+                guesses = guesses[guesses.distinct(costs, max(3, int(plan.kept * breadth)), gap)]
             if plan.variants:
-                guesses += self._variants(guesses, plan.variants // thrift, plan.scatter) + hints
+                guesses += (
+                    self._variants(guesses, int(plan.variants * breadth), plan.scatter) + hints
+                )
             verdict = self.judge(guesses, plan)
             for _ in range(max(1, int(plan.steps * share))):
                 guesses = self._stepped(guesses, verdict, plan.damping)
                 costs = total(verdict := self.judge(guesses, plan)) + tied * self._strayed(guesses)
                 self._choose(guesses, costs)
                 yield
+
+    def cost(self) -> float:
+        """Of the best pose."""
+        strayed = 0.0 if self.masked or self.anywhere else STRAY * float(self._strayed(self.best))
+        return float(total(self.judge(self.best, ROUNDS[-1]))) + strayed
 
     def judge(self, guesses: Guesses, plan: Round) -> Verdict:
         """Over all photos, with the equations in the world's axes."""
@@ -167,12 +179,13 @@ class Search:
         step = step[..., 0] / turn.maximum(shift).clamp_min(1)[:, None]
         return guesses.moved(step[:, :3], step[:, 3:])
 
-    def _first_guesses(self) -> Guesses:
+    def _first_guesses(self, times: int) -> Guesses:
         like = self.start.centre
         if self.anywhere:
-            guesses = Guesses(all_round(ROTATIONS).to(like), like.expand(ROTATIONS, 3))
+            count = ROTATIONS * (times if self.masked else 1)
+            guesses = Guesses(all_round(count).to(like), like.expand(count, 3))
         else:
-            count = NEARBY if self.masked else 6 * NEARBY
+            count = NEARBY * (times if self.masked else 6 * min(times, 2))
             turns, shifts = (points.to(like) for points in in_balls(count))
             guesses = self.start[[0] * count].moved(
                 TURN * turns, SHIFT * shifts * (not self.masked)
@@ -180,7 +193,7 @@ class Search:
         if not self.masked:
             return guesses
         placed = self._onto_mask(guesses)
-        return placed if self.anywhere else guesses[: NEARBY // 2] + placed
+        return placed if self.anywhere else guesses[: count // 2] + placed
 
     def _roaming_guesses(self) -> Guesses:
         """All over the frame."""
