@@ -20,6 +20,8 @@ from .portable import Team
 
 GRADIENT_BUDGET = 1 << 30
 """Bytes for the threads' copies of a gradient. Past it, fewer threads take part."""
+ROOM_GAP = 8
+"""Between threads' scratch memory, since a core that fetches ahead would take its neighbour's."""
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
 _INNER = _OPTIONS | {"_nrt": False, "forceinline": True, "no_cfunc_wrapper": True}
@@ -46,7 +48,7 @@ class CpuBackend:
         return min(torch.get_num_threads(), int(numba.config.NUMBA_NUM_THREADS))
 
     def rooms(self, items: int) -> int:
-        return self.teams()
+        return self.teams() * ROOM_GAP
 
     def slots(self, size: int) -> int:
         return max(1, min(self.teams(), GRADIENT_BUDGET // max(size, 1)))
@@ -66,7 +68,7 @@ class CpuBackend:
             if getattr(_POOL, "threads", None) != teams:
                 numba.set_num_threads(teams)
                 _POOL.threads = teams
-            launcher(kernel)(items, slots or teams, run, *arrays, *[0] * (3 - len(arrays)))
+            launcher(kernel)(items, slots or teams, run, *arrays, *[0] * (4 - len(arrays)))
 
 
 def _flat(tensor: torch.Tensor) -> Any:
@@ -88,13 +90,13 @@ def launcher(kernel: Kernel) -> Any:
     count = len(inspect.signature(kernel).parameters) - 2
     register_portables()
 
-    # A parallel loop cannot take a tuple of records, so there are always three.
-    def work(items: int, threads: int, run: int, first: Any, second: Any, third: Any) -> None:
+    # A parallel loop cannot take a tuple of records, so there are always four.
+    def work(items: int, threads: int, run: int, a: Any, b: Any, c: Any, d: Any) -> None:
         for thread in numba.prange(threads):
             slot = numba.int64(thread)
             for start in range(slot * run, items, threads * run):
                 for item in range(start, min(start + run, items)):
-                    kernel(item, Team(0, 1, slot, slot), *(first, second, third)[:count])
+                    kernel(item, Team(0, 1, slot, slot * ROOM_GAP), *(a, b, c, d)[:count])
 
     return numba.njit(parallel=True, cache=True, nogil=True, _nrt=False, **_OPTIONS)(
         name_for_cache(work, kernel)

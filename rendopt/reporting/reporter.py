@@ -121,11 +121,7 @@ class Reporter:
         def save() -> None:
             page = self._window.draw(comparison, caption)
             layout = _layout(page, len(comparison.target))
-            page.save(
-                self._folder / "progress" / name,
-                compress_level=1,
-                pnginfo=layout,
-            )
+            page.save(self._folder / "progress" / name, compress_level=1, pnginfo=layout)
 
         self.later(save)
 

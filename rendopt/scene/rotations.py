@@ -1,10 +1,10 @@
 """Rotations and rigid motions."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ..errors import InputError
 
@@ -39,9 +39,14 @@ def check(matrix: Tensor, name: str) -> None:
 
 def affine(linear: Tensor, translation: Tensor) -> Tensor:
     """The 4x4 matrix of ``x -> linear x + translation``."""
-    matrix = pad(torch.cat([linear, translation[..., None]], dim=-1), (0, 0, 0, 1))
-    matrix.detach()[..., 3, 3].fill_(1)
-    return matrix
+    rows = torch.cat([linear, translation.unsqueeze(-1)], dim=-1)
+    return torch.cat([rows, _last_row(rows.shape[:-2], rows.dtype, rows.device)], dim=-2)
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _last_row(batch: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.eye(4, dtype=dtype, device=device)[3:].expand(*batch, 1, 4)
 
 
 def turned(

@@ -1,7 +1,7 @@
 """Renders, compares and differentiates in one go, a few views at a time.
 
 No image of all the views is ever stored, and no pixel is touched where both render and target are
-empty. The kernels are those of `passes`, with `compare` in place of a loss in torch.
+empty. The kernels are those of `passes`, with a target in place of a loss in torch.
 """
 
 from collections.abc import Sequence
@@ -14,11 +14,11 @@ from torch.autograd.function import once_differentiable
 from ...compute.backend import backend_for
 from ...compute.vectors import SLOT_PADDING
 from . import adjoints
-from .kernels import comparing
+from .kernels.comparing import Target
 from .kernels.shading import Surface
 from .packing import joined
 from .passes import painted
-from .visible import Geometry, find_visible, over_rows
+from .visible import Geometry, find_visible
 
 SAMPLES_A_THREAD, SAMPLES_A_GPU = 1 << 19, 1 << 27
 """How many are worked on at a time, unless one view has more."""
@@ -91,10 +91,8 @@ def _descend(
         frame = find_visible(geometry, chunk, windows[chunk])
         pulls, moved = adjoints.empty_pulls(frame), []
         for (surface, match), sums, own in zip(pairs, surfaces, losses, strict=True):
-            image = painted(frame, geometry.topology, surface, any(wanted[:2]), whole=False)
-            target = comparing.Target(match.values, match.coverage, views[chunk], *match[2:], own)
-            pixels = comparing.Pixels(image.pixels, image.coverage, pulls)
-            over_rows(comparing.compare, frame, pixels, target, slots=slots)
+            target = Target(match.values, match.coverage, views[chunk], *match[2:], own, pulls)
+            image = painted(frame, geometry.topology, surface, any(wanted[:2]), target)
             if vertices is not None:
                 adjoints.to_vertices(frame, image.samples, pulls, geometry.slopes[chunk], vertices)
             if wanted[1]:

@@ -1,5 +1,6 @@
 """The rasteriser's differentiable passes, as autograd functions over kernels."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -35,23 +36,30 @@ def painted(
     topology: Topology,
     surface: Surface,
     moves: bool,
-    whole: bool = True,
+    target: comparing.Target | None = None,
     listing: Listing | None = None,
 ) -> shading.Image:
     """The forward pass of `shade`. It keeps the samples if something `moves`."""
     backend = backend_for(frame.keys.device)
-    shape = len(frame.projections), frame.height, frame.width
+    views, slots = len(frame.projections), None if target is None else len(target.losses)
+    rows = (views, frame.height) if target is None else (backend.rooms(views * frame.height),)
     image = shading.Image(
-        pixels=backend.empty(*shape, 3),
-        coverage=backend.empty(*shape),
+        pixels=backend.empty(*rows, frame.width, 3),
+        coverage=backend.empty(*rows, frame.width),
         samples=backend.empty(4 * len(frame.keys) if moves or listing else 0),
         parts=topology.parts,
-        whole=int(whole),
     )
     if listing:
         over_rows(lists.place, frame, listing, lists.Planes(surface.values, image.samples))
-    over_rows(shading.shade, frame, surface, image)
+    target = target or _no_target(frame.keys.device)
+    over_rows(shading.shade, frame, surface, image, target, slots=slots)
     return image
+
+
+@cache
+def _no_target(device: torch.device) -> comparing.Target:
+    floats = torch.empty(0, device=device)
+    return comparing.Target(floats, floats, floats.long(), floats, 0, floats.double(), floats)
 
 
 def list_samples(frame: Frame) -> Listing:

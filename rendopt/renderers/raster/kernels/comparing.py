@@ -56,10 +56,11 @@ class Target(NamedTuple):
     views: Array
     """int64 (views,): which of those each rendered view is."""
     weights: Array
-    """float32 (all views, 2): of one number of the values, and of the coverage."""
+    """float32 (all views, 2): of a number of each of the two. Empty if there is none."""
     measure: int
     losses: Array
     """float64 (slots, 2)."""
+    pulls: Array
 
 
 @portable
@@ -86,15 +87,15 @@ def take_adjoint(item: int, team: Team, frame: Frame, given: Pixels) -> None:
 
 
 @reordered
-def compare(item: int, team: Team, frame: Frame, image: Pixels, target: Target) -> None:
-    """Add up one row's losses. The window must hold all of the target that is not zero."""
-    view, y = item // frame.height, item % frame.height
-    area = window(frame, view, 1)
-    if not area.top <= y < area.bottom:
-        return
-    number = i64(at(target.views, view))
-    own, other = item * frame.width, (number * frame.height + y) * frame.width
-    first, share = pull_index(frame, item, 0), ONE / f32(frame.grid * frame.grid)
+def compare(team: Team, frame: Frame, row: int, image: Pixels, own: int, target: Target) -> None:
+    """Add up the losses of a row, whose pixels start at `own` in the image.
+
+    The window must hold all of the target that is not zero.
+    """
+    view, y = row // frame.height, row % frame.height
+    area, number = window(frame, view, 1), i64(at(target.views, view))
+    other = (number * frame.height + y) * frame.width
+    first, share = pull_index(frame, row, 0), ONE / f32(frame.grid * frame.grid)
     weight, total = at(target.weights, 2 * number), ZERO
     for x in range(area.left + team.lane, area.right, team.lanes):
         loss, slope = ZERO, Vec3(ZERO, ZERO, ZERO)

@@ -26,7 +26,7 @@ from ....compute.vectors import (
     store_planar,
     sub,
 )
-from .comparing import pull_at
+from .comparing import Pixels, Target, compare, pull_at
 from .frame import Frame, Hit, key_face, locate, pixel_of, sample_index, window
 from .texture import Lookup, Pyramid, look_up, sample, sample_adjoint
 
@@ -55,15 +55,12 @@ class Image(NamedTuple):
     """What `shade` writes."""
 
     pixels: Array
-    """float32 (views, height, width, 3), premultiplied."""
+    """float32 (views, height, width, 3), premultiplied. With a target, one row for each room."""
     coverage: Array
-    """float32 (views, height, width)."""
     samples: Array
     """float32 (4, samples): three values and the part's number from 1, or zeros. May be empty."""
     parts: Array
     """float32 (faces,): the connected part of each face."""
-    whole: int
-    """Whether to blank the pixels that no later kernel reads."""
 
 
 class SurfaceAdjoint(NamedTuple):
@@ -76,14 +73,18 @@ class SurfaceAdjoint(NamedTuple):
 
 
 @portable
-def shade(item: int, team: Team, frame: Frame, surface: Surface, image: Image) -> None:
-    """Write one row of pixels."""
+def shade(
+    item: int, team: Team, frame: Frame, surface: Surface, image: Image, target: Target
+) -> None:
+    """Write one row of pixels and, if there is a target, compare them while they are at hand."""
     view, y, grid = item // frame.height, item % frame.height, frame.grid
     area = window(frame, view, 1)
-    left, right = (area.left, area.right) if area.top <= y < area.bottom else (0, 0)
-    first, share = item * frame.width, ONE / f32(grid * grid)
-    _blank(image, team, first + (0 if image.whole else left), first + left)
-    _blank(image, team, first + right, first + (frame.width if image.whole else right))
+    within, whole = area.top <= y < area.bottom, not present(target.weights)
+    left, right = (area.left, area.right) if within else (0, 0)
+    first, share = (item if whole else team.room) * frame.width, ONE / f32(grid * grid)
+    if whole:
+        _blank(image, team, first, first + left)
+        _blank(image, team, first + right, first + frame.width)
     start = sample_index(frame, view, 0, y * grid)
     for x in range(left + team.lane, right, team.lanes):
         total, covered = Vec3(ZERO, ZERO, ZERO), ZERO
@@ -105,6 +106,10 @@ def shade(item: int, team: Team, frame: Frame, surface: Surface, image: Image) -
                 image.samples[u64(3 * len(frame.keys) + index)] = part
         store(image.pixels, first + x, scale(total, share))
         image.coverage[u64(first + x)] = covered * share
+    if within and not whole:
+        compare(
+            team, frame, item, Pixels(image.pixels, image.coverage, target.pulls), first, target
+        )
 
 
 @portable
