@@ -67,7 +67,9 @@ def set_up(python: Path | None = None) -> Path:
 def environment() -> dict[str, str]:
     """Variables for redner's Python, which must not see this one's packages nor download codecs."""
     kept = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
-    return kept | {"IMAGEIO_NO_INTERNET": "1"}
+    # redner picks the mip level of its edge samples from a buffer that it never fills. On reused
+    # memory that puts gradients up to 15% off, so glibc is told to hand out fresh, zeroed pages.
+    return kept | {"IMAGEIO_NO_INTERNET": "1", "MALLOC_MMAP_THRESHOLD_": "65536"}
 
 
 def _home() -> Path:

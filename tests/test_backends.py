@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import os
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -78,7 +79,9 @@ def test_every_kernel_compiles_to_ptx(launches, monkeypatch):
     assert ".max.s64" in code["draw"]
     assert ".add.f64" in code["slide"]
     assert "shfl.sync.down" in code["slide_rigidly"]
-    assert "f64" not in code["shade"], "a double has crept into single-precision code"
+    doubles = set(re.findall(r"^\s*([a-z][\w.]*f64[\w.]*)", code["shade"], re.MULTILINE))
+    of_the_loss = {"cvt.f64.f32", "atom.global.add.f64"}
+    assert doubles == of_the_loss, "a double has crept into single-precision code"
 
 
 @needs_numba_cuda

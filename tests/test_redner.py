@@ -124,6 +124,16 @@ class TestAgreement:
     def test_translation_gradients(self, size, scale):
         assert disagreement(teapot(*size, scale), floats([10, -10, 10]) * scale) < 0.1
 
+    def test_a_textured_gradient_does_not_depend_on_what_was_rendered_before(self):
+        def gradient(before):
+            disagreement(teapot(*before, shading="lit"), floats([30, 0, 0]))
+            scene = teapot(96, 96)
+            scene["a.texture"] = torch.linspace(0, 1, 48).view(4, 4, 3)
+            return disagreement(scene, floats([10, -10, 10])).item()
+
+        first, *others = (gradient(size) for size in [(128, 96), (96, 200), (160, 160)])
+        assert others == pytest.approx([first] * 2, abs=1e-4)
+
     @pytest.mark.parametrize("shading", ["normals", "lit"])
     def test_shaded_gradients_where_no_surfaces_cross(self, shading):
         """redner samples no edge where two surfaces cut each other, as the teapot's parts do."""
