@@ -13,10 +13,12 @@ import torch
 
 import rendopt
 from rendopt.compute import backend, cpu, portable
+from rendopt.compute.host import on_host
 from rendopt.renderers.raster import visible
+from rendopt.renderers.raster.kernels.visibility import _border
 
 from .device_case import images_and_gradients
-from .helpers import PER_VERTEX, ROOT, TEAPOT_SCENE
+from .helpers import PER_VERTEX, ROOT, TEAPOT_SCENE, scene_of
 
 needs_numba_cuda = pytest.mark.skipif(
     importlib.util.find_spec("numba_cuda") is None, reason="numba-cuda is not installed"
@@ -131,3 +133,16 @@ def test_a_second_process_compiles_nothing(tmp_path):
     assert first.stderr.count("Compiling") == 1
     assert int(first.stdout.split()[0]) > 0
     assert (second.stdout, second.stderr) == ("0 1\n", "")
+
+
+@pytest.mark.parametrize("first", range(3))
+def test_two_threads_share_a_triangle_that_fills_the_frame_evenly(first):
+    corners = torch.tensor([[-90.0, -50, 0], [90, -50, 0], [0, 90, 0]]).roll(first, 0)
+    scene = scene_of(rendopt.Mesh(corners, torch.tensor([[0, 1, 2]])))
+    frame = backend.with_arrays(rendopt.rasterize(scene)._seen.frame, lambda t: t.flatten().numpy())
+    assert middle_border(frame) == pytest.approx(frame.height / 2, abs=1)
+
+
+@on_host
+def middle_border(frame):
+    return _border(frame, 0, 1, 2)

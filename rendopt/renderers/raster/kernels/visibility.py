@@ -159,7 +159,8 @@ def _border(frame: Frame, view: int, band: int, bands: int) -> int:
         return area.bottom if band else area.top
     middle = 0.0
     for k in range(PROBES):
-        y = f64(projected(frame, view, k * frame.face_count // PROBES).a.y) / frame.grid
+        box = _bounds(frame, projected(frame, view, k * frame.face_count // PROBES))
+        y = (box.top + box.bottom) / (2 * frame.grid)
         middle += least(most(y, f64(area.top)), f64(area.bottom)) / PROBES
     share = 2 * band / bands - 1
     return i64(middle + share * (area.bottom - middle if share > 0 else middle - area.top))
