@@ -11,6 +11,7 @@ import trimesh
 import rendopt
 from benchmarks.shape import flipped_share, genus
 from rendopt import InputError, load_mesh, load_scene, render, save_image
+from rendopt.fitting.reshaping import Limits, Reshaper
 from rendopt.geometry.distance import surface_distance
 from rendopt.geometry.remeshing import Manifold
 
@@ -43,6 +44,17 @@ def test_a_sphere_grows_arms_in_any_unit(unit):
     assert load_mesh("run/meshes/it.obj").vertices.numpy() == pytest.approx(world, abs=1e-5 * unit)
     assert iio.imread("run/turntable.gif").shape[0] == 18
     assert iio.imread("run/wireframe.png").std() > 20
+
+
+def test_the_last_steps_still_take_out_ripples_and_leave_the_shape():
+    ball = trimesh.creation.icosphere(4)
+    noise = 0.005 * torch.randn(len(ball.vertices), 1, generator=torch.Generator().manual_seed(0))
+    vertices = torch.tensor(ball.vertices).float() * (1 + noise)
+    reshaper = Reshaper(Manifold.of(np.array(ball.faces)), vertices, Limits(0.01, 2.0, lr=0.0))
+    for _ in range(10):
+        vertices = vertices + reshaper.change(vertices, torch.zeros_like(vertices), 1.0)
+    assert vertices.norm(dim=1).std() < 0.6 * noise.std()
+    assert vertices.norm(dim=1).mean() == pytest.approx(1, abs=3e-4)
 
 
 def test_a_ring_keeps_its_hole_from_the_hull():

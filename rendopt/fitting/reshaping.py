@@ -21,7 +21,7 @@ from .adam import Moments
 BETAS = (0.6, 0.8)
 STEP, EVENING = 0.3, 0.2
 """In sizes: a vertex's longest step, and its step along the surface to its neighbours' middle."""
-TENSION, STIFFNESS = 1.0, 0.2
+TENSION, STIFFNESS, MOST_STIFFNESS = 1.0, 0.11, 0.25
 """How hard a vertex is drawn to that middle, against a typical gradient; and the share of a ripple
 that a step takes out. Smooth normals hide ripples, so no image would."""
 OUTLIER = 5.0
@@ -33,7 +33,7 @@ FINEST, COARSEST = 2.0, 0.12
 """Sizes: in pixels, and as a share of the extent."""
 SHRINKING, STIFFENING, SETTLING, LAST_REMESH = (0.25, 0.6), (0.4, 0.55), (0.6, 1.0), 0.9
 """In progress: when even a travelling mesh becomes fine; when stiffness sets in, which would keep
-limbs from growing before; and when steps and smoothing fall to a tenth."""
+limbs from growing before; and when steps and tension fall to about a tenth."""
 REORDERED_EVERY = 16
 
 MOST_VERTICES = 2**16
@@ -84,20 +84,27 @@ class Reshaper:
         strength = _dot(gradient, gradient).sqrt_()
         typical = _typical(strength)
         pull = gradient * (OUTLIER / strength.clamp_min(OUTLIER * typical))
-        pull += offset * (self.limits.smoothing * TENSION * settled**0.7)
+        pull += offset * (self.limits.smoothing * TENSION * settled**1.1)
         scale = self.moments.add(pull, _dot(pull, pull).sqrt_(), BETAS).add_(1e-6)
         velocity = self.moments.mean / (scale * (1 - BETAS[0] ** self.moments.count))
         speed = _dot(velocity, velocity).sqrt_()
         # What travels, travels with its neighbours.
         velocity = velocity.lerp(self._around(velocity), (0.7 * speed).clamp_max(1))
         sideways = offset - _dot(offset, normals) * normals
-        ripple = _dot(offset - self._around(offset), normals) * normals
-        stiffness = min(0.5, self.limits.smoothing * STIFFNESS) * _through(STIFFENING, progress)
-        change: Tensor = self.limits.lr * STEP * velocity + EVENING * sideways + stiffness * ripple
-        change *= -settled * self.sizes
+        change: Tensor = settled * (self.limits.lr * STEP * velocity + EVENING * sideways)
+        if stiffening := _through(STIFFENING, progress):
+            stiffness = min(MOST_STIFFNESS, self.limits.smoothing * STIFFNESS) * stiffening
+            change += stiffness * _dot(self._ripple(offset), normals) * normals
+        change *= -self.sizes
         if progress < LAST_REMESH:
             self._resize(speed, normals, areas, progress)
         return change
+
+    def _ripple(self, offset: Tensor) -> Tensor:
+        """Each further Laplacian leaves less of a true bump, against a zigzag."""
+        for _ in range(3):
+            offset = offset - self._around(offset)
+        return offset
 
     def _resize(self, speed: Tensor, normals: Tensor, areas: Tensor, progress: float) -> None:
         limits, mean_normal = self.limits, self._around(normals)
