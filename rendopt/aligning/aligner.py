@@ -14,7 +14,7 @@ from ..renderers import render
 from ..scene import Camera, RenderSettings, Scene, rotations
 from .guesses import Guesses
 from .photo import Layer, Photo
-from .search import ROUNDS, Effort, Search
+from .search import ROUNDS, Search
 from .sights import Sitter
 
 TERMS = ("outline", "mask", "depth", "depth_edges", "color", "edges")
@@ -79,10 +79,10 @@ class Aligner:
         self._passes = 1 + (unmasked and not alone)
         one = sum(plan.steps for plan in ROUNDS)
         needed = self._passes * one + 1
-        efforts: list[Effort] = ["wide", "roaming"] if unmasked else ["wide"]
-        efforts = efforts[: max(0, budget - needed) // one]
-        self.steps, self.hurried = min(budget, needed + len(efforts) * one), budget < needed
-        self._work = self._all_steps(min(1, budget / needed), efforts)
+        retries = [self._widen(), self._roam()] if unmasked else [self._widen()]
+        retries = retries[: max(0, budget - needed) // one]
+        self.steps, self.hurried = min(budget, needed + len(retries) * one), budget < needed
+        self._work = self._all_steps(min(1, budget / needed), retries)
 
     @torch.no_grad()
     def objective(self) -> dict[str, Tensor]:
@@ -127,7 +127,7 @@ class Aligner:
     def load(self, state: None) -> None:
         """See `state`."""
 
-    def _all_steps(self, share: float, efforts: Sequence[Effort]) -> Iterator[bool]:
+    def _all_steps(self, share: float, retries: Sequence[Iterator[bool]]) -> Iterator[bool]:
         for again in range(self._passes):
             for name, search in self._searches.items():
                 if again:
@@ -135,21 +135,30 @@ class Aligner:
                 self._show_others(name, search)
             yield from _together([search.steps(share) for search in self._searches.values()])
             self._unplaced.clear()
-        for effort in efforts:
-            yield from self._try_again(effort)
+        for retry in retries:
+            yield from retry
 
-    def _try_again(self, effort: Effort) -> Iterator[bool]:
-        """Search harder for the objects in doubt, and roam for those that are lost."""
-        findings, roams = self.findings(), effort == "roaming"
-        chosen = {
-            name: (search, search.best, search.rivals, search.cost())
-            for name, search in self._searches.items()
-            if (findings[name].trouble and not search.masked if roams else findings[name].doubtful)
-        }
-        yield from _together([own[0].steps(effort=effort) for own in chosen.values()])
-        for name, (search, best, rivals, cost) in chosen.items():
-            if self._finding(name, search).trouble if roams else search.cost() >= cost:
+    def _widen(self) -> Iterator[bool]:
+        """Search harder for the objects in doubt, and keep whichever pose costs less."""
+        doubted = [s for name, s in self._searches.items() if self._finding(name, s).doubtful]
+        before = [(search.best, search.rivals, search.cost()) for search in doubted]
+        yield from _together([search.steps(effort="wide") for search in doubted])
+        for search, (best, rivals, cost) in zip(doubted, before, strict=True):
+            if search.cost() >= cost:
                 search.best, search.rivals = best, rivals
+
+    def _roam(self) -> Iterator[bool]:
+        """Look all over the frame for the objects that are lost and have no mask."""
+        lost = {
+            name: search
+            for name, search in self._searches.items()
+            if not search.masked and self._finding(name, search).trouble
+        }
+        before = {name: (search.best, search.rivals) for name, search in lost.items()}
+        yield from _together([search.steps(effort="roaming") for search in lost.values()])
+        for name, search in lost.items():
+            if self._finding(name, search).trouble:
+                search.best, search.rivals = before[name]
 
     def _show_others(self, name: str, search: Search) -> None:
         """Tell the photos that have no mask of this object where the other objects are."""

@@ -82,10 +82,9 @@ def frame_record(
     for name in shaped_objects(job.experiment):
         if name in job.shown.objects and all(shot.blank for shot in footage.shots):
             objects[name]["surface_distance"] = _surface_distance(name, scene, job.shown)
-    for name in (
-        job.aligned if not job.goals and outcome.status not in ("failed", "interrupted") else ()
-    ):
-        objects[name]["seen"] = name in findings
+    if not job.goals and outcome.status not in ("failed", "interrupted"):
+        for name in job.aligned:
+            objects[name]["seen"] = name in findings
     for name, finding in findings.items():
         objects[name]["residuals"] = finding.residuals
         objects[name]["alternatives"] = [pose.tolist() for pose in finding.alternatives]
