@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageColor
+from scipy import ndimage
 
 import rendopt
 from rendopt import InputError, Outcome, Step
@@ -156,6 +157,17 @@ def test_any_losses_can_be_plotted(losses):
     curves.append_rows(Path("metrics.csv"), curves.METRICS, rows)
     curves.plot(Path())
     assert np.array(Image.open("loss.png")).std() > 10
+
+
+def test_a_curve_breaks_where_it_has_no_value():
+    losses, terms = [1, 2, 0, 0, 3, 0, 4, 5], [None, 0.1, None, None, None, None, 0.2, 0.3]
+    rows = [[k, 0, 0, *own, None] for k, own in enumerate(zip(losses, terms, strict=True))]
+    curves.append_rows(Path("metrics.csv"), [*curves.METRICS, "some", "never"], rows)
+    curves.plot(Path())
+    below_legend = np.array(Image.open("loss.png"))[40:]
+    for color, pieces in ((curves.TOTAL_COLOR, 3), (curves.TERM_COLORS[0], 2)):
+        painted = (below_legend == ImageColor.getrgb(color)).all(-1)
+        assert ndimage.label(painted, np.ones((3, 3)))[1] == pieces
 
 
 def test_thinning_keeps_a_spike():

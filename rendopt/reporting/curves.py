@@ -142,16 +142,22 @@ def plot(folder: Path) -> None:
     draw.text(((left + right) / 2, bottom + 32), "step", "#444", font, anchor="mt")
     for name, color in lines:
         own, values = thinned(steps, heights(metrics[name]), 2 * (right - left))
-        points = np.stack([x(own), y(values)], axis=1)
-        for piece in np.split(points, np.flatnonzero(np.isnan(values))):
-            width = 3 if name == "loss" else 1
-            draw.line(piece[~np.isnan(piece[:, 1])].ravel().tolist(), color, width)
+        _draw_curve(draw, np.stack([x(own), y(values)], axis=1), color, 3 if name == "loss" else 1)
     place = float(left)
     for name, color in lines[-1:] + lines[:-1]:
         draw.line((place, top / 2, place + 18, top / 2), color, 3)
         draw.text((place + 24, top / 2), name, "#222", font, anchor="lm")
         place += 44 + draw.textlength(name, font)
     page.save(folder / "loss.png", compress_level=1)
+
+
+def _draw_curve(draw: ImageDraw.ImageDraw, points: Any, color: str, width: int) -> None:
+    """It breaks at each NaN, and a point on its own is a dot."""
+    for run in np.ma.clump_unmasked(np.ma.masked_invalid(points[:, 1])):
+        if len(piece := points[run]) > 1:
+            draw.line(piece.ravel().tolist(), color, width)
+        else:
+            draw.ellipse([*(piece[0] - width), *(piece[0] + width)], color)
 
 
 def _ticks(low: float, high: float, whole: bool) -> list[float]:
