@@ -13,6 +13,7 @@ import resource
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ import trimesh
 from torch.nn.functional import normalize
 
 import rendopt
+from rendopt.fitting.polishing import Polisher
 from rendopt.fitting.remeshing import RemeshingAdam
 from rendopt.geometry.normals import face_normals
 from rendopt.geometry.topology import vertex_parts
@@ -63,19 +65,21 @@ def genus(mesh):
 
 
 def timed_fit(*arguments, **options):
-    """With the seconds spent in steps: Adam, smoothing and remeshing."""
-    spent, step = [], RemeshingAdam.step
+    """With the seconds spent in steps: Adam, smoothing, remeshing and polishing."""
+    spent = []
 
-    def timed(stepper, schedule):
-        start = time.perf_counter()
-        step(stepper, schedule)
-        spent.append(time.perf_counter() - start)
+    def timing(kind):
+        step = kind.step
 
-    RemeshingAdam.step = timed
-    try:
+        def timed(stepper, schedule):
+            start = time.perf_counter()
+            step(stepper, schedule)
+            spent.append(time.perf_counter() - start)
+
+        return patch.object(kind, "step", timed)
+
+    with timing(RemeshingAdam), timing(Polisher):
         return rendopt.fit(*arguments, progress=False, **options), sum(spent)
-    finally:
-        RemeshingAdam.step = step
 
 
 def protocol(path, options):

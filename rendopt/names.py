@@ -26,7 +26,8 @@ SHADED_LIGHTS = {
 
 LOSS_TARGETS = {
     **dict.fromkeys(("color", "color_l1", "color_robust", "ssim"), "color"),
-    **{kind: kind for kind in ("mask", "depth", "normal", "keypoints")},
+    **dict.fromkeys(("normal", "normal_l1"), "normal"),
+    **{kind: kind for kind in ("mask", "depth", "keypoints")},
     **dict.fromkeys(("smoothness", "distance"), ""),
 }
 """The built-in losses, and the kind of target that each needs."""

@@ -16,7 +16,7 @@ from .helpers import camera, icosphere, mixed_scene, noise, quad, scene_of
 NAMES = ("a.vertex_translation", "a.vertex_colors", "b.pose", "b.texture", "cameras.focal")
 
 
-@pytest.mark.parametrize("views", [None, [1]])
+@pytest.mark.parametrize(("views", "trust"), [(None, False), ([1], False), ([1], True)])
 @pytest.mark.parametrize(
     ("weights", "samples"),
     [
@@ -24,9 +24,10 @@ NAMES = ("a.vertex_translation", "a.vertex_colors", "b.pose", "b.texture", "came
         ({"mask": 1.0, "color_l1": 2.0, "normal": 0.5}, 1),
         ({"color_robust": 1.0, "color": 1.0}, 16),
         ({"mask": 1.0}, 4),
+        ({"normal_l1": 1.0}, 4),
     ],
 )
-def test_fused_losses_are_torchs(weights, samples, views, monkeypatch):
+def test_fused_losses_are_torchs(weights, samples, views, trust, monkeypatch):
     monkeypatch.setattr(fused, "SAMPLES_A_THREAD", 1)
     scene = mixed_scene(40, 31, samples=samples)
     scene["c.translation"] = [0, -50, 0]  # Away, so that much of the frame is empty.
@@ -35,6 +36,7 @@ def test_fused_losses_are_torchs(weights, samples, views, monkeypatch):
     for image in images.values():
         image[:, 2:20, 25:38] = noise(2, 18, 13, 3)
     images["mask"] = images["color"][..., 0] * torch.tensor([0, 1])[:, None, None]
+    images |= {"trust": noise(2, 31, 40)} if trust else {}
     targets = Targets(images, {"mask": torch.tensor([0.0, 1.0])})
     rendering, own = render(scene, views=views), targets.of(views)
     plain = {n: w * image_loss(n, LOSS_TARGETS[n], rendering, own, 1) for n, w in weights.items()}

@@ -47,7 +47,7 @@ def test_ssim_follows_its_definition():
 
 
 @pytest.mark.parametrize(
-    "loss", ["color", "color_l1", "color_robust", "ssim", "mask", "depth", "normal"]
+    "loss", ["color", "color_l1", "color_robust", "ssim", "mask", "depth", "normal", "normal_l1"]
 )
 def test_each_image_loss_places_the_teapot_alone(loss):
     result = fit(TEAPOT_SCENE, views={"orbit": 2, "width": 192, "height": 192}, losses={loss: 1})

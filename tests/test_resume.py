@@ -70,6 +70,7 @@ CASES = {
         "bake": {"size": 32},
         "steps": 30,
     },
+    "polishing": lambda: {"extends": ROOT / "scenes" / "shape.yaml", "views": SMALL, "steps": 230},
 }
 
 

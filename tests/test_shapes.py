@@ -11,6 +11,7 @@ import trimesh
 import rendopt
 from benchmarks.shape import flipped_share, genus
 from rendopt import InputError, load_mesh, load_scene, render, save_image
+from rendopt.fitting import polishing
 from rendopt.fitting.reshaping import Limits, Reshaper
 from rendopt.geometry.distance import surface_distance
 from rendopt.geometry.remeshing import Manifold
@@ -55,6 +56,38 @@ def test_the_last_steps_still_take_out_ripples_and_leave_the_shape():
         vertices = vertices + reshaper.change(vertices, torch.zeros_like(vertices), 1.0)
     assert vertices.norm(dim=1).std() < 0.6 * noise.std()
     assert vertices.norm(dim=1).mean() == pytest.approx(1, abs=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("unit", "settings"),
+    [(1, {}), (1e-3, {"render": {"shading": "albedo"}, "losses": {"normal": 1}, "batch": 6})],
+)
+def test_a_long_fit_to_normals_is_polished_closer_to_the_surface(unit, settings, monkeypatch):
+    line = SHAPE, f"objects.it.scale={unit / 2}", f"target.objects.it.scale={unit}"
+    settings = SMALL | settings | {"steps": 360}
+    polished = fit(*line, **settings)
+    monkeypatch.setattr(polishing, "SHARE", 0)
+    plain = fit(*line, **settings)
+    assert (polished.steps, polished.first_loss) == (360, plain.first_loss)
+    assert rms(polished) < 0.75 * rms(plain)
+    assert (flipped_share(polished.scene) < 0.001, genus(mesh_of(polished))) == (True, 0)
+    assert not polished.scene.bends
+    assert polished.final_loss > plain.final_loss, "the mesh's own normals are what is judged"
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "parameters.it.vertex_translation.max_vertices=400",
+        "render.shading=albedo",
+        "losses={color: 1, depth: 1}",
+        "losses={mask: 1}",
+    ],
+)
+def test_other_long_fits_are_not_polished(override, monkeypatch):
+    monkeypatch.setattr(polishing, "UNPOLISHED_STEPS", 0)
+    monkeypatch.setattr("rendopt.experiment.phases.Polisher", None)
+    assert fit(SHAPE, override, **SMALL | {"steps": 8}).steps == 8
 
 
 def test_a_ring_keeps_its_hole_from_the_hull():

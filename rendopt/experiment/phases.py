@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..aligning.aligner import Aligner
 from ..fitting.adam import Adam
 from ..fitting.baking import baked
 from ..fitting.descent import Stepper
 from ..fitting.parameters import parameter
+from ..fitting.polishing import Polisher, can_polish, polishing_steps
 from ..fitting.records import Stage
 from ..fitting.remeshing import RemeshingAdam
+from ..fitting.reshaping import Limits
 from ..fitting.schedule import Schedule
 from ..fitting.stages import PRIORS, Goal, stages_of
 from ..names import LOOKS
@@ -37,17 +40,11 @@ def aligning(job: Job, footage: Footage, goals: Sequence[Goal], anywhere: Collec
 
 
 def descending(job: Job, goal: Goal, steps: int, coarse_to_fine: bool) -> Phase:
-    for name, own in job.parameters.items():  # The others cost no gradient meanwhile.
-        own.leaf.requires_grad_(name in goal.parameters)
+    _free_only(job, goal.parameters)
     stages = stages_of(job.scene, goal, coarse_to_fine)
     noisy = any(stage.noisy for stage in stages)
     schedule = Schedule(steps, job.experiment.config.early_stop)
-    limits = {
-        name: limits_of(job.experiment, job.scene, name, goal.targets)
-        for name in remeshed_objects(job.experiment)
-        if f"{name}.vertex_translation" in goal.parameters
-    }
-    if not limits:
+    if not (limits := _limits(job, goal)):
         return Phase(
             stages, Adam({name: job.parameters[name] for name in goal.parameters}, noisy), schedule
         )
@@ -56,6 +53,12 @@ def descending(job: Job, goal: Goal, steps: int, coarse_to_fine: bool) -> Phase:
     return Phase(
         stages, RemeshingAdam(job.scene, job.parameters, goal.parameters, limits, noisy), schedule
     )
+
+
+def polishing(job: Job, goal: Goal, steps: int) -> Phase:
+    polisher = Polisher(job.scene, _limits(job, goal))
+    _free_only(job, polisher.parameters)
+    return Phase(polisher.stages(goal), polisher, Schedule(steps, early_stop=False))
 
 
 def baking(job: Job, goal: Goal, size: int, steps: int) -> Phase:
@@ -81,12 +84,39 @@ def phases(
     """Each is made when its turn comes, from the number of steps that aligning took."""
     config = job.experiment.config
 
-    def stage(index: int) -> Callable[[int], Phase]:
-        coarse = config.coarse_to_fine and config.planned_stages[index].resolution is None
-        return lambda spent: descending(job, goals[index], config.stage_steps(spent)[index], coarse)
+    last = len(goals) - 1
 
-    first = [lambda _: aligning(job, footage, goals, anywhere)] if job.aligned else []
-    made = [*first, *map(stage, range(len(goals)))]
+    def polished(spent: int) -> int:
+        """Of the last stage's steps."""
+        if not goals or not can_polish(job.scene, goals[last], _limits(job, goals[last])):
+            return 0
+        return polishing_steps(config.stage_steps(spent)[last])
+
+    def stage(index: int, spent: int) -> Phase:
+        coarse = config.coarse_to_fine and config.planned_stages[index].resolution is None
+        steps = config.stage_steps(spent)[index] - polished(spent) * (index == last)
+        return descending(job, goals[index], steps, coarse)
+
+    made: list[Callable[[int], Phase]] = [partial(stage, index) for index in range(len(goals))]
+    if job.aligned:
+        made.insert(0, lambda _: aligning(job, footage, goals, anywhere))
+    if polished(0):
+        made.append(lambda spent: polishing(job, goals[last], polished(spent)))
     if (bake := config.bake) is not None:
         made.append(lambda spent: baking(job, goals[-1], bake.size, config.stage_steps(spent)[-1]))
     return made
+
+
+def _free_only(job: Job, names: Collection[str]) -> None:
+    """The other parameters cost no gradient meanwhile."""
+    for name, own in job.parameters.items():
+        own.leaf.requires_grad_(name in names)
+
+
+def _limits(job: Job, goal: Goal) -> dict[str, Limits]:
+    """For each object that is remeshed towards the goal."""
+    return {
+        name: limits_of(job.experiment, job.scene, name, goal.targets)
+        for name in remeshed_objects(job.experiment)
+        if f"{name}.vertex_translation" in goal.parameters
+    }

@@ -31,6 +31,11 @@ class Moments:
     gain: float = 1.0
     """How much longer the steps have grown; see `stride`."""
 
+    def velocity(self, gradient: Tensor, root: Tensor, betas: tuple[float, float]) -> Tensor:
+        """Take in a gradient, and return the share of its longest step that each number takes."""
+        scale = self.add(gradient, root, betas)
+        return self.mean / (scale * (1 - betas[0] ** self.count))
+
     def add(self, gradient: Tensor, root: Tensor, betas: tuple[float, float]) -> Tensor:
         """Take in a gradient and the root of its square, and return that of the mean square."""
         self.count += 1

@@ -13,7 +13,11 @@ from ..renderers.raster.kernels.comparing import ABSOLUTE, ROBUST, SQUARED
 from ..scene import Scene
 from .targets import Targets
 
-MEASURES = {"color": SQUARED, "color_l1": ABSOLUTE, "color_robust": ROBUST, "normal": SQUARED}
+MEASURES = {
+    **dict.fromkeys(("color", "normal"), SQUARED),
+    **dict.fromkeys(("color_l1", "normal_l1"), ABSOLUTE),
+    "color_robust": ROBUST,
+}
 
 
 class Fusion:
@@ -43,6 +47,7 @@ class Fusion:
                 nothing if mask is None else images[mask],
                 torch.stack([weighted(name), weighted(mask)], dim=1),
                 MEASURES.get(name or "", SQUARED),
+                targets.images.get("trust", nothing),
             )
             for name, mask in self._names
         ]

@@ -44,6 +44,7 @@ def _blurred(images: Tensor) -> Tensor:
 
 MEASURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "color_l1": l1_loss,
+    "normal_l1": l1_loss,
     "color_robust": robust,
     "ssim": lambda image, target: 1 - ssim(image, target),
 }
@@ -56,7 +57,10 @@ def image_loss(name: str, kind: str, rendering: Rendering, targets: Targets, siz
     if kind == "depth":  # A hole in either image is no measurement, and adds nothing.
         error = (rendering.premultiplied_depth - target * rendering.mask) * (target > 0)
         return (error / size).square().mean()
-    return MEASURES.get(name, mse_loss)(targets.where_known(kind, getattr(rendering, kind)), target)
+    image = targets.where_known(kind, getattr(rendering, kind))
+    if kind != "mask" and "trust" in targets.images:
+        image = target.lerp(image, targets.images["trust"][..., None])
+    return MEASURES.get(name, mse_loss)(image, target)
 
 
 def keypoint_loss(scene: Scene, targets: Targets) -> Tensor:

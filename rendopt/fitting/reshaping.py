@@ -15,7 +15,7 @@ from torch import Tensor
 from ..errors import FitError
 from ..geometry.passes import SIZE
 from ..geometry.remeshing import Manifold
-from ..geometry.sums import summed_neighbours, summed_normals
+from ..geometry.rings import Rings, dot
 from .adam import Moments
 
 BETAS = (0.6, 0.8)
@@ -65,53 +65,37 @@ class Reshaper:
 
     def _adopt(self, manifold: Manifold, device: torch.device) -> None:
         self.manifold, self.faces = manifold, torch.from_numpy(manifold.faces).to(device)
-        self._valences = torch.bincount(self.faces.ravel())[:, None].float()
-
-    def _around(self, values: Tensor) -> Tensor:
-        return summed_neighbours(values, self.faces).div_(self._valences)
-
-    def _normals(self, vertices: Tensor) -> tuple[Tensor, Tensor]:
-        """With each vertex's area, as a share of the square of the extent."""
-        total = summed_normals(vertices / self.limits.extent, self.faces, self.faces, len(vertices))
-        length = total.norm(dim=1, keepdim=True)
-        return total / length.clamp_min(1e-30), length / 6
+        self._rings = Rings(self.faces, self.limits.extent)
 
     def change(self, vertices: Tensor, gradient: Tensor, progress: float) -> Tensor:
         """The next step. The sizes follow."""
-        normals, areas = self._normals(vertices)
+        normals, areas = self._rings.normals(vertices)
         settled = 0.1 ** _through(SETTLING, progress)
-        offset = (vertices - self._around(vertices)) / self.sizes
-        strength = _dot(gradient, gradient).sqrt_()
+        offset = (vertices - self._rings.mean(vertices)) / self.sizes
+        strength = dot(gradient, gradient).sqrt_()
         typical = _typical(strength)
         pull = gradient * (OUTLIER / strength.clamp_min(OUTLIER * typical))
         pull += offset * (self.limits.smoothing * TENSION * settled**1.1)
-        scale = self.moments.add(pull, _dot(pull, pull).sqrt_(), BETAS).add_(1e-6)
-        velocity = self.moments.mean / (scale * (1 - BETAS[0] ** self.moments.count))
-        speed = _dot(velocity, velocity).sqrt_()
+        velocity = self.moments.velocity(pull, dot(pull, pull).sqrt_(), BETAS)
+        speed = dot(velocity, velocity).sqrt_()
         # What travels, travels with its neighbours.
-        velocity = velocity.lerp(self._around(velocity), (0.7 * speed).clamp_max(1))
-        sideways = offset - _dot(offset, normals) * normals
+        velocity = velocity.lerp(self._rings.mean(velocity), (0.7 * speed).clamp_max(1))
+        sideways = offset - dot(offset, normals) * normals
         change: Tensor = settled * (self.limits.lr * STEP * velocity + EVENING * sideways)
         if stiffening := _through(STIFFENING, progress):
             stiffness = min(MOST_STIFFNESS, self.limits.smoothing * STIFFNESS) * stiffening
-            change += stiffness * _dot(self._ripple(offset), normals) * normals
+            change += stiffness * dot(self._rings.ripple(offset), normals) * normals
         change *= -self.sizes
         if progress < LAST_REMESH:
             self._resize(speed, normals, areas, progress)
         return change
 
-    def _ripple(self, offset: Tensor) -> Tensor:
-        """Each further Laplacian leaves less of a true bump, against a zigzag."""
-        for _ in range(3):
-            offset = offset - self._around(offset)
-        return offset
-
     def _resize(self, speed: Tensor, normals: Tensor, areas: Tensor, progress: float) -> None:
-        limits, mean_normal = self.limits, self._around(normals)
-        curvature = ((1 - _dot(mean_normal, mean_normal)).clamp_min(0) / (areas + 1e-18)).sqrt()
-        curvature, nearby, sizes = self._around(torch.cat([curvature, speed, self.sizes], 1)).split(
-            1, 1
-        )
+        limits, mean_normal = self.limits, self._rings.mean(normals)
+        curvature = ((1 - dot(mean_normal, mean_normal)).clamp_min(0) / (areas + 1e-18)).sqrt()
+        curvature, nearby, sizes = self._rings.mean(
+            torch.cat([curvature, speed, self.sizes], 1)
+        ).split(1, 1)
         # The budget is shared out so that edges are shorter where the surface bends.
         relative = (curvature / (curvature.mean() + 1e-18)).clamp(0.2, 4) ** -0.3
         needed = (areas / relative.square()).sum() * limits.extent**2 / (math.sqrt(3) / 2)
@@ -130,7 +114,7 @@ class Reshaper:
     ) -> tuple[Tensor, list[Tensor]]:
         """New vertices, for the new `faces`, and what they carry."""
         moments, most = self.moments, self.limits.vertices
-        own = [vertices, self.sizes, self._normals(vertices)[0], moments.mean, moments.square]
+        own = [vertices, self.sizes, self._rings.normals(vertices)[0], moments.mean, moments.square]
         table = torch.cat([*own, *carried], dim=1).cpu().numpy()
         table[:, : SIZE + 1] /= (unit := np.float32(self.limits.extent))
         manifold, table = self.manifold.remeshed(table, most)
@@ -161,7 +145,3 @@ def _typical(strengths: Tensor) -> Tensor:
     """Of the gradients that there are: with masks alone, most vertices have none."""
     some = strengths[:: len(strengths) // 2000 + 1]
     return torch.where(some > 0, some, torch.nan).nanquantile(0.7).nan_to_num(1.0)
-
-
-def _dot(u: Tensor, v: Tensor) -> Tensor:
-    return (u * v) @ u.new_ones(3, 1)

@@ -84,7 +84,8 @@ class Keypoints(NamedTuple):
 @dataclass(frozen=True)
 class Targets:
     images: dict[str, Tensor]
-    """Any of `color`, `mask`, `depth` and `normal`, shaped as in a `Rendering`."""
+    """Any of `color`, `mask`, `depth` and `normal`, shaped as in a `Rendering`; and `trust`, shaped
+    as a mask, which scales each pixel's error in colour or normal."""
     known: dict[str, Tensor] = field(default_factory=dict)
     """For an image that only some views have: (views,), 1 for those and 0 for the rest."""
     keypoints: dict[str, list[Keypoints]] = field(default_factory=dict)

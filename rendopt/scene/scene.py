@@ -66,6 +66,8 @@ class Scene(Displayable):
         self.leaves: dict[str, Tensor] = {}
         self.bound: dict[str, Tensor] = {}
         """For a rotation or pose with a leaf, the value from which that leaf measures."""
+        self.bends: Mapping[str, Tensor] = {}
+        """By object: what is added to its `normals`."""
         self.source: Any = None
         """The experiment that this scene was loaded from, if any."""
         with torch.no_grad():
@@ -138,7 +140,8 @@ class Scene(Displayable):
         """An object's normals in the world, indexed by its mesh's `shading_normals.faces`."""
         scale = self[f"{name}.scale"]
         local = self.objects[name].mesh.shading_normals.at(self._deformed(name))
-        return local @ (self._placement(name)[0] * (scale.detach().mean() / scale)).T
+        normals = local @ (self._placement(name)[0] * (scale.detach().mean() / scale)).T
+        return normals + self.bends[name] if name in self.bends else normals
 
     def world_from_object(self, name: str) -> Tensor:
         """An object's 4x4 matrix, with its scale."""

@@ -32,6 +32,7 @@ class Match(NamedTuple):
     weights: Tensor
     """float32 (views, 2): of each number of the two."""
     measure: int
+    trust: Tensor
 
 
 def target_windows(images: Sequence[Tensor]) -> Tensor:

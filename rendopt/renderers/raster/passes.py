@@ -59,7 +59,9 @@ def painted(
 @cache
 def _no_target(device: torch.device) -> comparing.Target:
     floats = torch.empty(0, device=device)
-    return comparing.Target(floats, floats, floats.long(), floats, 0, floats.double(), floats)
+    return comparing.Target(
+        floats, floats, floats.long(), floats, 0, floats, floats.double(), floats
+    )
 
 
 def list_samples(frame: Frame) -> Listing:

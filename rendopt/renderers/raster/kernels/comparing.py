@@ -58,6 +58,8 @@ class Target(NamedTuple):
     weights: Array
     """float32 (all views, 2): of a number of each of the two. Empty if there is none."""
     measure: int
+    trust: Array
+    """Shaped as `coverage`, or empty: it scales each error in `values`."""
     losses: Array
     """float64 (slots, 2)."""
     pulls: Array
@@ -101,7 +103,9 @@ def compare(team: Team, frame: Frame, row: int, image: Pixels, own: int, target:
         loss, slope = ZERO, Vec3(ZERO, ZERO, ZERO)
         if present(target.values):
             error = sub(load(image.values, own + x), load(target.values, other + x))
-            loss, slope = _measured(target.measure, error)
+            trust = at(target.trust, other + x) if present(target.trust) else ONE
+            loss, slope = _measured(target.measure, scale(error, trust))
+            slope = scale(slope, trust)
         store_planar(image.pulls, first + x, frame.width, scale(slope, weight * share))
         total += loss
     accumulate_together(target.losses, u64(team.slot * SLOT_PADDING), total * weight)
