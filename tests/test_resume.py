@@ -62,6 +62,12 @@ CASES = {
             ],
         }
     ),
+    "objects": lambda: {
+        "objects": {f"o{k}": {"shape": "box", "translation": [2 * k, 0, 0]} for k in range(4)},
+        "views": SMALL,
+        "parameters": {f"o{k}.translation": {"init": [2 * k, 0.3, 0]} for k in range(4)},
+        "steps": 30,
+    },
     "sequence": sequence,
     "remeshing": lambda: {
         "extends": ROOT / "configs" / "photographs.yaml",

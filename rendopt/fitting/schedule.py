@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 PATIENCE = 6
 """Steps without a gain after which the fit skips ahead."""
@@ -56,9 +57,15 @@ class Schedule:
         return warmed * float(max(last, FASTEST_DECAY**self.steps) ** decayed)
 
 
-def stride(gain: float, most: float, gradient: Tensor, momentum: Tensor) -> float:
-    """Lengthen a leaf's steps while it travels one way, so that a far start still arrives."""
-    both = torch.stack([gradient, momentum]).view(2, -1).double()
-    (new, shared), (_, old) = (both @ both.T).tolist()
-    agrees = shared > 0.9 * math.sqrt(new * old)
-    return max(1.0, min(gain * GROWTH if agrees else gain / GROWTH**4, most))
+def stride(
+    gain: Tensor | float, most: float, gradient: Tensor, momentum: Tensor, axis: int | None
+) -> Tensor:
+    """Lengthen a leaf's steps while it travels one way, so that a far start still arrives.
+
+    Args:
+        axis: Along which each of several leaves lies, or None for one.
+    """
+    new, old = gradient.double(), momentum.double()
+    lengths = vector_norm(new, dim=axis, keepdim=True) * vector_norm(old, dim=axis, keepdim=True)
+    agrees = (new * old).sum(axis, keepdim=True) > 0.9 * lengths
+    return (gain * torch.where(agrees, GROWTH, GROWTH**-4)).clamp_(1.0, max(1.0, most))
