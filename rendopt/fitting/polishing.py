@@ -36,7 +36,7 @@ SLIDE, SLACK, EVENING = 3.0, 0.22, 0.4
 """Along the surface, where it finds the corners, it steps so many times as far. Of its offset from
 its neighbours' middle, beyond this share of an edge, a step takes back so much."""
 UPRIGHT = 0.5
-"""No step turns a face further from its start than to this cosine, so that none flips."""
+"""No step turns a face further from its start than to this cosine, against flips."""
 BEND, SPRING = 0.02, 0.035
 """A normal's longest step, in radians; and the share of its bend that a step takes back."""
 JUMP, LEAST_TRUST = 0.33, 0.02
