@@ -223,6 +223,7 @@ def test_masks_that_share_no_volume_point_at_the_cameras():
         ("losses.smoothness=1", "`smoothness` needs a mesh that stays as it is"),
         ("parameters.it.vertex_translation.max_vertices=5", "at least 20"),
         ("parameters.it.scale.remesh=true", "only vertex_translation takes `remesh`"),
+        ("parameters.it.vertex_translation.bounds=[-1, 1]", "`bounds` cannot hold with `remesh`"),
         ("bake={}", "shows no texture"),
     ],
 )

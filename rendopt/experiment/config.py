@@ -113,6 +113,8 @@ def _check_names(experiment: Experiment) -> None:
                 raise InputError("`init: search` is part of aligning, so it needs `align: true`")
             if parameter.remesh and kind != "vertex_translation":
                 raise InputError("only vertex_translation takes `remesh`")
+            if parameter.remesh and parameter.bounds is not None:
+                raise InputError("`bounds` cannot hold with `remesh`, which replaces the vertices")
             if parameter.max_vertices and not parameter.remesh:
                 raise InputError("`max_vertices` needs `remesh: true`")
     for name, model in config.models.items():
