@@ -82,15 +82,12 @@ def phases(
     job: Job, footage: Footage, goals: Sequence[Goal], anywhere: Collection[str]
 ) -> list[Callable[[int], Phase]]:
     """Each is made when its turn comes, from the number of steps that aligning took."""
-    config = job.experiment.config
-
-    last = len(goals) - 1
+    config, last = job.experiment.config, len(goals) - 1
+    polishes = bool(goals) and can_polish(job.scene, goals[last], _limits(job, goals[last]))
 
     def polished(spent: int) -> int:
         """Of the last stage's steps."""
-        if not goals or not can_polish(job.scene, goals[last], _limits(job, goals[last])):
-            return 0
-        return polishing_steps(config.stage_steps(spent)[last])
+        return polishing_steps(config.stage_steps(spent)[last]) if polishes else 0
 
     def stage(index: int, spent: int) -> Phase:
         coarse = config.coarse_to_fine and config.planned_stages[index].resolution is None

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from ..geometry.rings import Rings, dot
+from ..geometry.rings import Rings, dot, tangential
 from ..leaves import leaf
 from ..names import LOSS_TARGETS
 from ..scene import Scene
@@ -113,12 +113,12 @@ class Polisher(Adam):
     def _uphill(self, name: str, vertices: Tensor, gradient: Tensor, step: float) -> Tensor:
         limits, rings, _ = self._surfaces[name]
         normals, areas = rings.normals(vertices)
-        offset, outward = vertices - rings.mean(vertices), dot(gradient, normals)
+        offset = vertices - rings.mean(vertices)
         stiffness = min(MOST_STIFFNESS, STIFFNESS * limits.smoothing)
-        rise = step * self._velocity(f"{name}.rise", outward)
+        rise = step * self._velocity(f"{name}.rise", dot(gradient, normals))
         rise += stiffness * dot(rings.ripple(offset), normals)
-        slide = SLIDE * step * self._velocity(f"{name}.slide", gradient - outward * normals)
-        sideways = offset - dot(offset, normals) * normals
+        slide = SLIDE * step * self._velocity(f"{name}.slide", tangential(gradient, normals))
+        sideways = tangential(offset, normals)
         slack = SLACK * limits.extent * areas.sqrt()
         excess: Tensor = 1 - slack / sideways.norm(dim=1, keepdim=True)
         return rise * normals + slide + EVENING * excess.nan_to_num().clamp_min(0) * sideways

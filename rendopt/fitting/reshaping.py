@@ -15,7 +15,7 @@ from torch import Tensor
 from ..errors import FitError
 from ..geometry.passes import SIZE
 from ..geometry.remeshing import Manifold
-from ..geometry.rings import Rings, dot
+from ..geometry.rings import Rings, dot, tangential
 from .adam import Moments
 
 BETAS = (0.6, 0.8)
@@ -80,7 +80,7 @@ class Reshaper:
         speed = dot(velocity, velocity).sqrt_()
         # What travels, travels with its neighbours.
         velocity = velocity.lerp(self._rings.mean(velocity), (0.7 * speed).clamp_max(1))
-        sideways = offset - dot(offset, normals) * normals
+        sideways = tangential(offset, normals)
         change: Tensor = settled * (self.limits.lr * STEP * velocity + EVENING * sideways)
         if stiffening := _through(STIFFENING, progress):
             stiffness = min(MOST_STIFFNESS, self.limits.smoothing * STIFFNESS) * stiffening

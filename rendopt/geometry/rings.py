@@ -47,3 +47,8 @@ class Rings:
 def dot(u: Tensor, v: Tensor) -> Tensor:
     """Row by row, as a column."""
     return (u * v) @ u.new_ones(3, 1)
+
+
+def tangential(vectors: Tensor, normals: Tensor) -> Tensor:
+    """What is left of vectors without their part along unit normals."""
+    return vectors - dot(vectors, normals) * normals
