@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 import rendopt
-from rendopt.experiment.config import load_experiment
+from rendopt.config.experiment import load_experiment
 
 ROOT = Path(__file__).parents[1]
 TEAPOT = ROOT / "scenes" / "teapot.yaml"

@@ -21,10 +21,10 @@ import trimesh
 from torch.nn.functional import normalize
 
 import rendopt
-from rendopt.fitting.polishing import Polisher
-from rendopt.fitting.remeshing import RemeshingAdam
 from rendopt.geometry.normals import face_normals
 from rendopt.geometry.topology import vertex_parts
+from rendopt.solvers.shape.optimizer import RemeshingAdam
+from rendopt.solvers.shape.polishing import Polisher
 
 FOV = math.degrees(2 * math.atan(256 / 2560))
 

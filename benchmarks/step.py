@@ -16,8 +16,8 @@ import numpy as np
 import torch
 
 import rendopt
-from rendopt import redner_setup
-from rendopt.renderers.redner.bridge import BRIDGE
+from rendopt.rendering.redner import environment
+from rendopt.rendering.redner.bridge import BRIDGE
 
 ROOT = Path(__file__).parents[1]
 FULL_STEPS = {"coarse_to_fine": False, "early_stop": False, "progress": False}
@@ -59,7 +59,7 @@ def compare(path: Path) -> None:
         print(text, flush=True)
 
     try:
-        real = redner_setup.interpreter()
+        real = environment.interpreter()
     except rendopt.InputError as error:
         real = None
         print(f"redner is absent: {error}")

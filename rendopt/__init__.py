@@ -6,28 +6,28 @@ from typing import TYPE_CHECKING, Any
 from .errors import FitError, InputError, RendoptWarning
 
 if TYPE_CHECKING:
-    from .experiment.job import load_scene
-    from .experiment.result import Result, load_result
-    from .experiment.run import fit, resume
-    from .fitting.loop import minimize
-    from .fitting.losses import robust, ssim
-    from .fitting.records import Outcome, Parameter, Step
     from .formats import load_mesh
     from .formats.images import save_image
-    from .leaves import leaf
-    from .renderers import Fragments, Gloss, Rendering, illuminate, rasterize, render
+    from .objectives.losses import robust, ssim
+    from .optim.leaves import leaf
+    from .optim.minimize import minimize
+    from .optim.records import Outcome, Parameter, Step
+    from .rendering.lighting import Gloss, illuminate
+    from .rendering.protocol import Rendering
+    from .rendering.raster.fragments import Fragments
+    from .rendering.render import rasterize, render
     from .reporting.monitor import monitor
-    from .scene import (
-        Camera,
-        Lens,
-        Light,
-        Material,
-        Mesh,
-        Model,
-        RenderSettings,
-        Scene,
-        SceneObject,
-    )
+    from .runs.job import load_scene
+    from .runs.result import Result, load_result
+    from .runs.run import fit, resume
+    from .scene.camera import Camera
+    from .scene.instance import SceneObject
+    from .scene.lens import Lens
+    from .scene.lights import Light
+    from .scene.mesh import Material, Mesh
+    from .scene.model import Model
+    from .scene.scene import Scene
+    from .scene.settings import RenderSettings
     from .sweeps import sweep
 
 __version__ = "0.1.0"
@@ -70,17 +70,19 @@ __all__ = [
 ]
 
 _HOMES = (
-    "leaves",
-    "scene",
+    "optim.leaves",
+    "scene.scene",
+    "scene.lens",
     "formats",
     "formats.images",
-    "renderers",
-    "fitting.loop",
-    "fitting.losses",
+    "rendering.render",
+    "rendering.lighting",
+    "optim.minimize",
+    "objectives.losses",
     "reporting.monitor",
-    "experiment.job",
-    "experiment.result",
-    "experiment.run",
+    "runs.job",
+    "runs.result",
+    "runs.run",
     "sweeps",
 )
 

@@ -18,7 +18,7 @@ from . import __version__
 from .errors import FitError, InputError
 
 if TYPE_CHECKING:
-    from .experiment.result import Result
+    from .runs.result import Result
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -61,7 +61,7 @@ def _options(
 def fit(file: File, overrides: Overrides = None, out: Out = None) -> None:
     """Fit the file's parameters to its targets, and write a run folder."""
     with _plain_messages():
-        from .experiment.config import load_experiment
+        from .config.experiment import load_experiment
 
         experiment = load_experiment(file, overrides or ())
         result = _runner().fit(experiment, out=out)
@@ -80,7 +80,7 @@ def resume(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run fol
 def render(file: File, overrides: Overrides = None, out: Out = None) -> None:
     """Show the start beside and over its target, without fitting."""
     with _plain_messages():
-        from .experiment.config import load_experiment
+        from .config.experiment import load_experiment
 
         experiment = load_experiment(file, overrides or ())
         print(f"Pictures are in {_runner().preview(experiment, out)}")
@@ -126,7 +126,7 @@ def sweep(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of scene and experiment files, for editors."""
-    from .experiment.reference import json_schema
+    from .config.reference import json_schema
 
     print(json.dumps(json_schema(), indent=2))
 
@@ -134,7 +134,7 @@ def schema() -> None:
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put them.")]) -> None:
     """Copy the starter scenes and configs into a folder."""
-    from .experiment.starter import copy_starters
+    from .runs.starter import copy_starters
 
     with _plain_messages():
         files = copy_starters(folder)
@@ -152,7 +152,7 @@ def redner(
     ] = None,
 ) -> None:
     """Install real redner in an environment of its own, in your cache folder."""
-    from .redner_setup import set_up
+    from .rendering.redner.environment import set_up
 
     with _plain_messages():
         print(f"redner is ready, in {set_up(python)}")
@@ -162,7 +162,7 @@ def _runner() -> Any:
     """Import what runs experiments. It makes no garbage, but many objects to search for it."""
     gc.disable()
     try:
-        from .experiment import run
+        from .runs import run
     finally:
         gc.freeze()
         gc.enable()

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rendopt.experiment.reference import with_tables
+from rendopt.config.reference import with_tables
 
 for page in (Path(__file__).parents[1] / "docs").glob("*.md"):
     page.write_text(with_tables(page.read_text(encoding="utf-8")), encoding="utf-8")

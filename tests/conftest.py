@@ -1,6 +1,6 @@
 import pytest
 
-from rendopt.renderers.devices import choose_device
+from rendopt.rendering.devices import choose_device
 
 
 @pytest.fixture(autouse=True)
@@ -16,5 +16,5 @@ def on_the_cpu_unless_asked(monkeypatch):
     def choose(name):
         return choose_device("cpu" if name == "auto" else name)
 
-    monkeypatch.setattr("rendopt.experiment.build.choose_device", choose)
+    monkeypatch.setattr("rendopt.runs.build.choose_device", choose)
     monkeypatch.setattr("rendopt.pyredner.device.choose_device", choose)

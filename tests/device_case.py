@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import torch
 
 from rendopt import rasterize, render
-from rendopt.fitting.fusion import Fusion
-from rendopt.fitting.targets import Targets
 from rendopt.geometry.sums import summed_neighbours
 from rendopt.geometry.texels import spread_
-from rendopt.renderers import Viewport
+from rendopt.objectives.fused import Fusion
+from rendopt.objectives.targets import Targets
+from rendopt.rendering.viewport import Viewport
 
 from .helpers import mixed_scene, noise
 
@@ -55,8 +55,8 @@ def simulate():
     from numba.cuda.simulator.kernelapi import FakeCUDAModule
 
     from rendopt.compute import cuda as backend
-    from rendopt.renderers.raster import visible
-    from rendopt.renderers.raster.kernels import visibility
+    from rendopt.rendering.raster import visible
+    from rendopt.rendering.raster.kernels import visibility
 
     backend.cuda.external_stream = lambda _: 0
     backend.cuda.as_cuda_array = lambda tensor, sync: tensor.numpy()

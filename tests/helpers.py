@@ -11,18 +11,10 @@ import trimesh
 from typer.testing import CliRunner
 
 import rendopt
-from rendopt import (
-    Camera,
-    InputError,
-    Material,
-    Mesh,
-    RenderSettings,
-    Scene,
-    SceneObject,
-    redner_setup,
-)
+from rendopt import Camera, InputError, Material, Mesh, RenderSettings, Scene, SceneObject
 from rendopt.cli import app
 from rendopt.geometry.normals import face_normals
+from rendopt.rendering.redner import environment
 
 ROOT = Path(__file__).parents[1]
 TEAPOT_SCENE = ROOT / "scenes" / "teapot.yaml"
@@ -33,7 +25,7 @@ SQUARE = [[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]
 
 def _why_no_redner():
     try:
-        redner_setup.interpreter()
+        environment.interpreter()
     except InputError as error:
         return str(error)
     return ""

@@ -5,7 +5,7 @@ import math
 import torch
 from torch.nn.functional import normalize
 
-from rendopt.renderers.viewport import Viewport
+from rendopt.rendering.viewport import Viewport
 
 
 def render(scene):

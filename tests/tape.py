@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from rendopt.compute import cpu, graphs
-from rendopt.fitting import descent
+from rendopt.optim import loop as descent
 
 HOST_OPERATIONS = ("_local_scalar_dense", "nonzero", "lift_fresh", "equal", "solve", "unique")
 HOST_METHODS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.cpu, torch.Tensor.new_tensor)

@@ -13,19 +13,22 @@ LAYERS = [
     "errors",
     "limits",
     "displayable",
-    "leaves",
     "names",
-    "redner_setup",
     "compute",
     "geometry",
+    "optim",
     "scene",
     "formats",
-    "renderers",
-    "fitting",
-    "aligning",
+    "rendering",
+    "objectives",
+    "solvers",
     "reporting",
+    "config",
+    "runs",
+    "sweeps",
+    "pyredner",
+    "cli",
 ]
-LAYERS += ["experiment", "sweeps", "pyredner", "cli"]
 
 
 def test_imports_point_only_down():

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..errors import InputError, reading
-from ..scene import Mesh
+from ..scene.mesh import Mesh
 from .gltf import read_gltf
 from .obj import read_obj
 from .ply import read_ply

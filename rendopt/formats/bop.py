@@ -9,16 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import InputError
-from .camera_sets import (
-    at,
-    check_sizes,
-    make_camera,
-    mapping,
-    number,
-    numbers,
-    positive,
-    read_json,
-)
+from .camera_sets import at, check_sizes, make_camera, mapping, number, numbers, positive, read_json
 from .images import image_size
 from .views import View
 

@@ -12,7 +12,7 @@ import torch
 from .. import limits
 from ..errors import InputError, reading
 from ..geometry.topology import Floats
-from ..scene import Camera
+from ..scene.camera import Camera
 from ..scene.lens import Lens
 from .images import image_size
 from .views import View

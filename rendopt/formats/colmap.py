@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from scipy.spatial.transform import Rotation
 
 from ..errors import InputError, reading
-from ..scene import Camera
+from ..scene.camera import Camera
 from .camera_sets import CORNER_TO_CENTRE, all_or_none, at, check_sizes, make_camera, make_lens
 from .views import View
 

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..geometry.topology import group_equal_rows
-from ..scene import Mesh
+from ..scene.mesh import Mesh
 from .gltf_materials import CLAMP_TO_EDGE, MATTE, REPEAT
 from .images import save_image, to_bytes, to_srgb
 from .mtl import CLAMP_COMMENT

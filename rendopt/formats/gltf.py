@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import limits
 from ..errors import InputError
 from ..geometry.topology import Floats, Indices
-from ..scene import Material, Mesh
+from ..scene.mesh import Material, Mesh
 from .gltf_file import GltfFile, Json
 from .gltf_materials import Surfaces
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from .. import limits
 from ..errors import InputError
 from ..inputs import note
-from .beside import find_beside
+from .asset_paths import find_beside
 
 Json = dict[str, Any]
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import InputError, warn
 from ..geometry.topology import Floats
-from ..scene import Material
+from ..scene.mesh import Material
 from .decoders import open_picture
 from .gltf_file import GltfFile, Json
 from .images import as_texture, read_texture

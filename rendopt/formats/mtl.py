@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..errors import warn
 from ..inputs import note
-from ..scene import Material
-from .beside import find_beside
+from ..scene.mesh import Material
+from .asset_paths import find_beside
 from .images import read_texture
 
 CLAMP_COMMENT = "#clamp"

@@ -11,8 +11,8 @@ from torch import Tensor
 from .. import limits
 from ..errors import InputError, warn
 from ..geometry.topology import Floats, Indices
-from ..scene import Material, Mesh
-from .beside import find_beside
+from ..scene.mesh import Material, Mesh
+from .asset_paths import find_beside
 from .images import from_srgb
 from .mtl import Entry, Map, read_library
 from .numbers import parse_numbers, refuse

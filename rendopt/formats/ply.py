@@ -11,8 +11,8 @@ from torch import Tensor
 from .. import limits
 from ..errors import InputError, warn
 from ..geometry.topology import Floats, Indices, group_equal_rows
-from ..scene import Material, Mesh
-from .beside import find_beside
+from ..scene.mesh import Material, Mesh
+from .asset_paths import find_beside
 from .images import from_srgb, read_texture
 from .ply_tables import Element, read_tables
 from .polygons import triangulate

@@ -10,7 +10,7 @@ import torch
 from .. import limits
 from ..errors import InputError
 from ..geometry.topology import Floats
-from ..scene import Mesh
+from ..scene.mesh import Mesh
 from .numbers import parse_numbers, refuse, unix_lines
 
 HEADER = 84

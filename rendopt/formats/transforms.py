@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from ..errors import InputError
-from ..scene import Camera, rotations
+from ..scene import rotations
+from ..scene.camera import Camera
 from ..scene.lens import Lens
-from .beside import find_beside
+from .asset_paths import find_beside
 from .camera_sets import (
     CORNER_TO_CENTRE,
     all_or_none,

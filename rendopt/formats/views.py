@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..scene import Camera
+from ..scene.camera import Camera
 
 
 @dataclass(frozen=True)

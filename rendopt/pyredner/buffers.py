@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..geometry.normals import face_normals
-from ..renderers import Fragments, rasterize, render
-from ..renderers.lighting import unit
-from ..scene import RenderSettings
+from ..rendering.lighting import unit
+from ..rendering.raster.fragments import Fragments
+from ..rendering.render import rasterize, render
+from ..scene.settings import RenderSettings
 from .camera import camera_type
 from .convert import scene_of, uv_table
 from .scene import Material, Scene, Shape, Texture

@@ -8,9 +8,14 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .. import scene as core
 from ..errors import InputError
-from ..renderers.redner.describe import flipped
+from ..rendering.redner.describe import flipped
+from ..scene.camera import Camera as CoreCamera
+from ..scene.instance import SceneObject
+from ..scene.mesh import Material as CoreMaterial
+from ..scene.mesh import Mesh
+from ..scene.scene import Scene as CoreScene
+from ..scene.settings import RenderSettings
 from .camera import Camera, camera_type
 from .scene import Material, Object, Scene, Shape, Texture
 
@@ -55,7 +60,7 @@ def _mips(texels: Tensor) -> tuple[Tensor, ...]:
     return tuple(level.permute(1, 2, 0) for level in levels[1:])
 
 
-def mesh_of(shape: Shape | Object, vertices: Tensor, paint: Texture, by_vertex: bool) -> core.Mesh:
+def mesh_of(shape: Shape | Object, vertices: Tensor, paint: Texture, by_vertex: bool) -> Mesh:
     """A shape at new positions, with a three-channel texture or else its vertex colours."""
     device, texels = vertices.device, paint.texels.to(vertices)
 
@@ -75,24 +80,24 @@ def mesh_of(shape: Shape | Object, vertices: Tensor, paint: Texture, by_vertex: 
         )
         tables["uv_faces"] = indices(uv_faces)
     material = (
-        core.Material(texels)
+        CoreMaterial(texels)
         if texels.ndim == 1
-        else core.Material(
+        else CoreMaterial(
             vertices.new_ones(3), texels, mips=_derived(paint.texels, device, lambda: _mips(texels))
         )
     )
     if by_vertex:
-        material = core.Material(vertices.new_zeros(3))
+        material = CoreMaterial(vertices.new_zeros(3))
         tables["colors"] = None if shape.colors is None else shape.colors.to(vertices)
-    return core.Mesh(vertices, indices(shape.indices), materials=(material,), **tables)
+    return Mesh(vertices, indices(shape.indices), materials=(material,), **tables)
 
 
 def scene_of(
     scene: Scene,
-    settings: core.RenderSettings,
+    settings: RenderSettings,
     device: torch.device,
     paint: Callable[[Material], Texture] | None = None,
-) -> core.Scene:
+) -> CoreScene:
     """The scene in its camera's space, so that any matrix that redner takes works, with gradients.
 
     Args:
@@ -111,12 +116,12 @@ def scene_of(
             else (paint(material), False)
         )
         vertices = torch.addmm(offset, shape.vertices.to(offset), linear)
-        objects[str(index)] = core.SceneObject(mesh_of(shape, vertices, *look))
+        objects[str(index)] = SceneObject(mesh_of(shape, vertices, *look))
     cache = _derived(scene.shapes[0].indices, ("cache", device), dict)
-    return core.Scene(objects, [camera], settings, device, cache=cache)
+    return CoreScene(objects, [camera], settings, device, cache=cache)
 
 
-def _camera(camera: Camera) -> tuple[core.Camera, Tensor]:
+def _camera(camera: Camera) -> tuple[CoreCamera, Tensor]:
     """A camera at the origin, and the 3x4 matrix that brings the world in front of it."""
     height, width = camera.resolution
     top, left, bottom, right = camera.viewport or (0, 0, height, width)
@@ -133,7 +138,7 @@ def _camera(camera: Camera) -> tuple[core.Camera, Tensor]:
         [[focal, 0, (width - 1) / 2 - left], [0, focal, (height - 1) / 2 - top], [0, 0, 1]]
     )
     to_camera = screen @ torch.linalg.inv(camera.placement.double().cpu())[:3]
-    origin = core.Camera(K, torch.eye(3), torch.zeros(3), right - left, bottom - top, flat)
+    origin = CoreCamera(K, torch.eye(3), torch.zeros(3), right - left, bottom - top, flat)
     return origin, to_camera * screen.new_tensor([[1 / zoom], [-1 / zoom], [1]])
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..renderers.devices import choose_device
+from ..rendering.devices import choose_device
 
 _chosen: list[torch.device] = []
 

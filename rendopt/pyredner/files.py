@@ -14,7 +14,7 @@ from ..formats import export, images
 from ..formats.mtl import Entry
 from ..formats.obj import ABSENT, read_contents
 from ..geometry.topology import Indices, group_equal_rows
-from ..renderers.redner.describe import flipped
+from ..rendering.redner.describe import flipped
 from .convert import mesh_of
 from .device import get_device
 from .scene import Material, Object, Shape

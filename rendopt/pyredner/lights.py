@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..renderers import illuminate
-from ..scene import Light
+from ..rendering.lighting import illuminate
+from ..scene.lights import Light
 from ..scene.mesh import moved
 
 

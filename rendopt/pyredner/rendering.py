@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ..errors import InputError
-from ..renderers.redner import bridge
-from ..scene import RenderSettings
+from ..rendering.redner import bridge
+from ..scene.settings import RenderSettings
 from .buffers import Buffers
 from .camera import camera_type
 from .convert import described

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from ..errors import FitError
-from ..fitting.records import Step
-from . import display
+from ..optim.records import Step
+from . import notebook as display
 
 REFRESH_SECONDS = 0.3
 MOST_POINTS = 1000

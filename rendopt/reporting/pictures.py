@@ -12,9 +12,9 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from torch.nn.functional import interpolate, max_pool2d
 
-from ..fitting.targets import Picture
 from ..formats.images import to_bytes, to_srgb
-from ..renderers import Rendering
+from ..objectives.targets import Picture
+from ..rendering.protocol import Rendering
 
 PAGE = (22, 24, 29)
 TEXT = (226, 229, 236)

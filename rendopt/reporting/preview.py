@@ -6,9 +6,10 @@ import imageio.v3 as iio
 import torch
 
 from ..formats.images import save_image, to_bytes
-from ..renderers import render
-from ..renderers.viewport import Box
-from ..scene import RenderSettings, Scene
+from ..rendering.render import render
+from ..rendering.viewport import Box
+from ..scene.scene import Scene
+from ..scene.settings import RenderSettings
 from .pictures import sheet, shown
 from .window import Crop, Pane, fitted
 

@@ -14,7 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
 from ..errors import FitError
-from ..fitting.records import Outcome, Step
+from ..optim.records import Outcome, Step
 from . import curves
 from .pictures import GAP, LINE
 from .report import frames_of

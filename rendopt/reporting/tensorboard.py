@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import InputError
-from ..fitting.records import Step
+from ..optim.records import Step
 
 
 def require_tensorboard() -> None:

@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..names import CAMERA_KINDS, CAMERAS
-from ..renderers import Fragments, rasterize
-from ..renderers.lighting import unit
-from ..scene import Camera, RenderSettings, Scene
-from ..scene.camera import orbit
+from ..rendering.lighting import unit
+from ..rendering.raster.fragments import Fragments
+from ..rendering.render import rasterize
+from ..scene.camera import Camera, orbit
+from ..scene.scene import Scene
+from ..scene.settings import RenderSettings
 from .pictures import shown
 
 FRAMES, FRAME_SIDE, WIREFRAME_SIDE = 18, 288, 1024

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import torch
 from PIL import Image
 
-from ..fitting.regions import shaped
-from ..fitting.targets import Picture
-from ..renderers import Rendering, Viewport, rasterize_through, render_through
-from ..renderers.lighting import unit
-from ..renderers.viewport import Box
-from ..scene import Camera, RenderSettings, Scene
+from ..objectives.regions import shaped
+from ..objectives.targets import Picture
+from ..rendering.lighting import unit
+from ..rendering.protocol import Rendering
+from ..rendering.render import rasterize_through, render_through
+from ..rendering.viewport import Box, Viewport
+from ..scene.camera import Camera
+from ..scene.scene import Scene
+from ..scene.settings import RenderSettings
 from .pictures import Comparison, sheet
 
 MOST_VIEWS = 3

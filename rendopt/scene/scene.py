@@ -13,16 +13,21 @@ from .. import names
 from ..displayable import Displayable
 from ..errors import InputError
 from ..geometry.smoothing import Smoother
-from ..leaves import leaf
 from ..names import CAMERAS
+from ..optim.leaves import leaf
+from ..optim.preconditioners import (
+    DEFAULT_SMOOTHING,
+    SurfaceSmoothing,
+    TextureSmoothing,
+    smooth_steps,
+)
 from . import rotations, written
 from .camera import Camera
-from .light import Light
+from .instance import SceneObject
+from .lights import Light
 from .mesh import Material, Mesh, moved
 from .model import Model
-from .placed import SceneObject
 from .settings import RenderSettings
-from .smooth_steps import DEFAULT_SMOOTHING, SurfaceSmoothing, TextureSmoothing, smooth_steps
 
 
 class Scene(Displayable):

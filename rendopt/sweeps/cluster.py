@@ -13,8 +13,8 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from .. import __version__
+from ..config.documents import Document
 from ..errors import FitError, InputError
-from ..experiment.documents import Document
 from . import paths
 from .folder import Task
 from .process import Reply, Worker

@@ -13,8 +13,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ..config.experiment import Source
 from ..errors import InputError
-from ..experiment.config import Source
 from .plan import Trial
 
 MARK = ".sweep"

@@ -14,11 +14,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ..config.documents import Document, load_document, plain_data, resolved_path
+from ..config.experiment import Source, checked, explain
+from ..config.sweep_schema import SweepConfig
+from ..config.yaml_text import Keys
 from ..errors import InputError
-from ..experiment.config import Source, checked, explain
-from ..experiment.documents import Document, load_document, plain_data, resolved_path
-from ..experiment.sweep_schema import SweepConfig
-from ..experiment.yaml_text import Keys
 from . import paths
 
 MOST_TRIALS = 100_000

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..experiment.documents import Document
+from ..config.documents import Document
 
 THREAD_LIMITS = ("OMP", "MKL", "OPENBLAS", "NUMBA")
 

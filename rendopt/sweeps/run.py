@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ..config.experiment import Source
 from ..errors import InputError
-from ..experiment.config import Source
 from .folder import Task, default_folder, held, is_whole, set_aside_stale, tasks_in
 from .local import run_locally
 from .page import write_summary_page

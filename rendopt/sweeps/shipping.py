@@ -15,10 +15,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from ..config import yaml_text
+from ..config.documents import Document
+from ..config.experiment import checked
 from ..errors import FitError
-from ..experiment import yaml_text
-from ..experiment.config import checked
-from ..experiment.documents import Document
 from ..inputs import recording
 from ..reporting.report import write_report
 from . import paths
@@ -36,7 +36,7 @@ class Survey:
         self._known: dict[str, list[str]] = {}
 
     def files_read(self, document: Document) -> list[str]:
-        from ..experiment.job import prepare
+        from ..runs.job import prepare
 
         deciding = [document.data.get(key) for key in ("views", "losses", "stages")]
         if (kind := repr([paths.named(document.data), deciding])) not in self._known:

@@ -17,9 +17,9 @@ from typing import Any
 import psutil
 from filelock import FileLock
 
+from ..config.documents import Document
+from ..config.experiment import checked
 from ..errors import FitError, InputError, RendoptWarning
-from ..experiment.config import checked
-from ..experiment.documents import Document
 from ..inputs import recording
 from .folder import set_aside
 from .process import Reply
@@ -32,7 +32,7 @@ def main(parent: str, compile_lock: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     gc.disable()  # Imports make no garbage, but many objects to search for it.
-    from ..experiment import run  # noqa: F401
+    from ..runs import run  # noqa: F401
 
     _compile_in_turn(compile_lock)
     gc.freeze()
@@ -50,7 +50,7 @@ def main(parent: str, compile_lock: str) -> None:
 def _fit(document: Document, out: Path) -> Reply:
     import torch
 
-    from ..experiment import run
+    from ..runs import run
 
     error, last = "", False
     with warnings.catch_warnings(record=True) as caught, recording() as read:

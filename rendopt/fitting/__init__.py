@@ -1,1 +1,0 @@
-"""Leaves, losses and the optimisation loop."""

@@ -1,0 +1,1 @@
+"""Targets, the losses and priors that compare a scene with them, and the scores of a result."""

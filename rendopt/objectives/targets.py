@@ -1,0 +1,140 @@
+"""What a scene's views should show."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
+
+from ..rendering.protocol import Rendering
+from ..rendering.viewport import Box
+
+KINDS = ("color", "mask", "depth", "normal")
+
+
+@dataclass(frozen=True)
+class Picture:
+    """What one view holds, at its own size. Each image is shaped as one view of a `Rendering`."""
+
+    color: Tensor | None = None
+    """As it was taken: a mask does not blank its background."""
+    mask: Tensor | None = None
+    depth: Tensor | None = None
+    normal: Tensor | None = None
+    masks: dict[str, Tensor] = field(default_factory=dict)
+    """The visible part of each object."""
+    clear: bool = False
+    """Whether the colour is premultiplied by the mask, with no background behind it."""
+
+    @property
+    def images(self) -> dict[str, Tensor]:
+        """What a render should equal."""
+        images = {kind: image for kind in KINDS if (image := getattr(self, kind)) is not None}
+        if self.color is not None and self.mask is not None and not self.clear:
+            # An edge pixel is mixed with the background already, so scaling it would darken it
+            # twice. Premultiplied colour cannot exceed coverage: cap it there instead.
+            mask = self.mask[..., None]
+            images["color"] = torch.where(mask < 1, self.color.minimum(mask), self.color)
+        return images
+
+    def cropped(self, box: Box, width: int, height: int) -> Self:
+        """A box of whole pixels, which may reach beyond the picture, resampled."""
+        left, top, across, down = map(round, box)
+
+        def crop(image: Tensor) -> Tensor:
+            planes = image.reshape(*image.shape[:2], -1).permute(2, 0, 1)[None]
+            beyond = left + across - image.shape[1], top + down - image.shape[0]
+            planes = pad(planes, (-left, beyond[0], -top, beyond[1]))
+            if (across, down) != (width, height):
+                planes = interpolate(planes, (height, width), mode="bilinear", antialias=True)
+            return planes[0].permute(1, 2, 0).reshape(height, width, *image.shape[2:])
+
+        images = {kind: image for kind in KINDS if (image := getattr(self, kind)) is not None}
+        masks = {name: crop(mask) for name, mask in self.masks.items()}
+        return replace(self, **_resampled(images, crop), masks=masks)
+
+
+def _resampled(images: dict[str, Tensor], resample: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+    """Depth is averaged over the pixels that have one."""
+    made = {kind: resample(image) for kind, image in images.items()}
+    if "depth" in made:
+        made["depth"] = made["depth"] / resample((images["depth"] > 0).float()).clamp_min(1e-6)
+    return made
+
+
+def _zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """NumPy's zeros take no memory until they are written, and much of a target never is."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.zeros(shape, np.float32))
+    return torch.zeros(shape, device=device)
+
+
+class Keypoints(NamedTuple):
+    """Where some vertices of one object should be seen in one view."""
+
+    view: int
+    vertices: Tensor
+    pixels: Tensor
+    """(n, 2), at the cameras' full size."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    images: dict[str, Tensor]
+    """Any of `color`, `mask`, `depth` and `normal`, shaped as in a `Rendering`; and `trust`, shaped
+    as a mask, which scales each pixel's error in colour or normal."""
+    known: dict[str, Tensor] = field(default_factory=dict)
+    """For an image that only some views have: (views,), 1 for those and 0 for the rest."""
+    keypoints: dict[str, list[Keypoints]] = field(default_factory=dict)
+    """By object."""
+
+    @classmethod
+    def stacked(cls, pictures: Iterable[Picture], count: int, width: int, height: int) -> Self:
+        """Each picture in the top left corner of one canvas."""
+        images: dict[str, Tensor] = {}
+        known: dict[str, Tensor] = {}
+        for view, picture in enumerate(pictures):
+            for kind, image in picture.images.items():
+                if kind not in images:
+                    images[kind] = _zeros((count, height, width, *image.shape[2:]), image.device)
+                    known[kind] = image.new_zeros(count)
+                if len(rows := image.flatten(1).any(1).nonzero()):
+                    used = slice(int(rows[0]), int(rows[-1]) + 1)
+                    images[kind][view, used, : image.shape[1]] = image[used]
+                known[kind][view] = 1
+        return cls(images, {kind: views for kind, views in known.items() if not views.all()})
+
+    def resized(self, width: int, height: int) -> Self:
+        """Area averages."""
+
+        def pooled(image: Tensor) -> Tensor:
+            planes = image.reshape(*image.shape[:3], -1).permute(0, 3, 1, 2)
+            small = adaptive_avg_pool2d(planes, (height, width)).permute(0, 2, 3, 1)
+            return small.reshape(len(image), height, width, *image.shape[3:]).contiguous()
+
+        return replace(self, images=_resampled(self.images, pooled))
+
+    def of(self, views: list[int] | None) -> Self:
+        """The images of some views."""
+        if views is None:
+            return self
+        images, known = (
+            {name: t[views] for name, t in own.items()} for own in (self.images, self.known)
+        )
+        return replace(self, images=images, known=known)
+
+    def overlap(self, rendering: Rendering) -> Tensor:
+        """The areas of the masks' intersection and union. Zero if there are no masks."""
+        if "mask" not in self.images:
+            return rendering.mask.new_zeros(2)
+        target, mask = self.images["mask"], self.where_known("mask", rendering.mask)
+        return torch.stack([torch.minimum(mask, target).sum(), torch.maximum(mask, target).sum()])
+
+    def where_known(self, name: str, image: Tensor) -> Tensor:
+        """An image, zeroed like its target in the views that lack one."""
+        if name not in self.known:
+            return image
+        return image * self.known[name].view(-1, *[1] * (image.ndim - 1))

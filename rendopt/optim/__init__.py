@@ -1,0 +1,1 @@
+"""The optimisation loop, Adam, its schedule and preconditioners. It knows no scene."""

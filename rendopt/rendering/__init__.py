@@ -1,0 +1,1 @@
+"""Turns scenes into images: the rasteriser, real redner, and the shading that they share."""

@@ -1,0 +1,1 @@
+"""Fits of a whole surface: the visual hull, remeshing, polishing and texture baking."""

@@ -1,0 +1,233 @@
+"""Shape from images: remeshing in a fit, the hull, and baking."""
+
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+import torch
+import trimesh
+
+import rendopt
+from benchmarks.shape import flipped_share, genus
+from rendopt import InputError, load_mesh, load_scene, render, save_image
+from rendopt.geometry.distance import surface_distance
+from rendopt.solvers.shape import polishing
+from rendopt.solvers.shape.manifold import Manifold
+from rendopt.solvers.shape.remesher import Limits, Reshaper
+
+from ...helpers import ROOT, TEAPOT_MESH, fit, result_json
+
+SHAPE, CONFIGS = ROOT / "scenes" / "shape.yaml", ROOT / "configs"
+RING = ROOT / "scenes" / "shapes" / "ring.ply"
+SMALL = {"views": {"width": 96, "height": 96}, "steps": 100}
+"""A pixel is about 0.025 across."""
+
+
+def mesh_of(result):
+    mesh = result.scene.objects["it"].mesh
+    Manifold.of(mesh.faces.numpy())
+    return mesh
+
+
+def rms(result):
+    return result.record["objects"]["it"]["surface_distance"]["rms"]
+
+
+@pytest.mark.parametrize("unit", [1, 1e3])
+def test_a_sphere_grows_arms_in_any_unit(unit):
+    scales = f"objects.it.scale={unit / 2}", f"target.objects.it.scale={unit}"
+    result = rendopt.fit(SHAPE, *scales, out="run", progress=False, **SMALL)
+    assert (rms(result) < 0.004 * unit, genus(mesh_of(result))) == (True, 0)
+    assert flipped_share(result.scene) < 0.001
+    saved = np.load("run/parameters.npz")
+    world = (saved["it.vertices"] + saved["it.vertex_translation"]) * unit / 2
+    assert load_mesh("run/meshes/it.obj").vertices.numpy() == pytest.approx(world, abs=1e-5 * unit)
+    assert iio.imread("run/turntable.gif").shape[0] == 18
+    assert iio.imread("run/wireframe.png").std() > 20
+
+
+def test_the_last_steps_still_take_out_ripples_and_leave_the_shape():
+    ball = trimesh.creation.icosphere(4)
+    noise = 0.005 * torch.randn(len(ball.vertices), 1, generator=torch.Generator().manual_seed(0))
+    vertices = torch.tensor(ball.vertices).float() * (1 + noise)
+    reshaper = Reshaper(Manifold.of(np.array(ball.faces)), vertices, Limits(0.01, 2.0, lr=0.0))
+    for _ in range(10):
+        vertices = vertices + reshaper.change(vertices, torch.zeros_like(vertices), 1.0)
+    assert vertices.norm(dim=1).std() < 0.6 * noise.std()
+    assert vertices.norm(dim=1).mean() == pytest.approx(1, abs=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("unit", "settings"),
+    [(1, {}), (1e-3, {"render": {"shading": "albedo"}, "losses": {"normal": 1}, "batch": 6})],
+)
+def test_a_long_fit_to_normals_is_polished_closer_to_the_surface(unit, settings, monkeypatch):
+    line = SHAPE, f"objects.it.scale={unit / 2}", f"target.objects.it.scale={unit}"
+    settings = SMALL | settings | {"steps": 360}
+    polished = fit(*line, **settings)
+    monkeypatch.setattr(polishing, "SHARE", 0)
+    plain = fit(*line, **settings)
+    assert (polished.steps, polished.first_loss) == (360, plain.first_loss)
+    assert rms(polished) < 0.75 * rms(plain)
+    assert (flipped_share(polished.scene) < 0.001, genus(mesh_of(polished))) == (True, 0)
+    assert not polished.scene.bends
+    assert polished.final_loss > plain.final_loss, "the mesh's own normals are what is judged"
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "parameters.it.vertex_translation.max_vertices=400",
+        "render.shading=albedo",
+        "losses={color: 1, depth: 1}",
+        "losses={mask: 1}",
+    ],
+)
+def test_other_long_fits_are_not_polished(override, monkeypatch):
+    monkeypatch.setattr(polishing, "UNPOLISHED_STEPS", 0)
+    monkeypatch.setattr("rendopt.runs.stages.Polisher", None)
+    assert fit(SHAPE, override, **SMALL | {"steps": 8}).steps == 8
+
+
+def test_a_ring_keeps_its_hole_from_the_hull():
+    result = fit(CONFIGS / "hull.yaml", **SMALL)
+    assert (genus(mesh_of(result)), rms(result) < 0.005) == (1, True)
+
+
+def test_a_mesh_is_simplified_to_its_budget():
+    result = fit(CONFIGS / "simplify.yaml", **SMALL)
+    assert (300 < len(mesh_of(result).vertices) <= 400, rms(result) < 0.015) == (True, True)
+    assert len(mesh_of(fit(CONFIGS / "simplify.yaml", **SMALL | {"steps": 1})).vertices) <= 400
+
+
+@pytest.mark.parametrize(
+    ("losses", "limit"),
+    [({"mask": 1}, 0.03), ({"depth": 1, "mask": 1}, 0.012), ({"normal": 1}, 0.008)],
+)
+def test_each_kind_of_target_shapes_a_mesh(losses, limit):
+    start = rms(fit(SHAPE, **SMALL | {"steps": 0}))
+    assert rms(fit(SHAPE, "render.shading=albedo", losses=losses, **SMALL)) < limit < start / 3
+
+
+def photographs(count=14, fov=38):
+    """Of the ring on green, so close that it leaves the frame. They have no masks."""
+    turns, heights = np.arange(count) * 2.4, np.linspace(-0.9, 0.9, count)
+    places = 3.3 * np.stack([np.sin(turns), heights, np.cos(turns)], 1)
+    cameras = [
+        {"position": p, "look_at": [0.15, 0, 0], "fov": fov, "width": 128, "height": 112}
+        for p in places
+    ]
+    lights = {
+        "sun": {"type": "directional", "direction": [1, -2, 1], "intensity": 1.5},
+        "sky": {"type": "ambient", "intensity": 0.5},
+    }
+    source = {
+        "objects": {"a": {"mesh": RING}},
+        "views": [{"camera": c} for c in cameras],
+        "lights": lights,
+    }
+    seen = render(load_scene(source, "render.shading=lit"))
+    assert seen.mask[:, :, [0, -1]].any()
+    for k, (color, mask) in enumerate(zip(seen.color, seen.mask, strict=True)):
+        save_image(f"{k}.png", color + (1 - mask[..., None]) * torch.tensor([0, 0.5, 0]))
+    return [{"camera": camera, "image": f"{k}.png"} for k, camera in enumerate(cameras)]
+
+
+def test_photographs_go_in_and_a_textured_model_comes_out():
+    settings = {
+        "views": photographs(),
+        "target": None,
+        "background": {"threshold": 0.3},
+        "held_out": [4, 9],
+    }
+    rendopt.fit(
+        CONFIGS / "photographs.yaml",
+        out="run",
+        progress=False,
+        steps=130,
+        bake={"size": 256},
+        **settings,
+    )
+    scores = result_json("run")["held_out"]
+    assert [(own["view"], own["iou"] > 0.96, own["psnr"] > 23) for own in scores] == [
+        (4, 1, 1),
+        (9, 1, 1),
+    ]
+    model, truth = load_mesh("run/meshes/it.glb"), load_mesh(RING)
+    assert model.textures[0].shape == (256, 256, 3)
+    pair = ((own.vertices.numpy(), own.faces.numpy()) for own in (model, truth))
+    assert surface_distance(*pair)["rms"] < 0.02
+    red = [
+        own.vertex_albedo()[torch.cdist(truth.vertices[::9], own.vertices).argmin(1), 0]
+        for own in (model, truth)
+    ]
+    assert torch.corrcoef(torch.stack(red))[0, 1] > 0.9, "the stripes are where they belong"
+
+
+def test_a_textured_start_keeps_its_colours_and_old_leaves_are_let_go():
+    box = trimesh.creation.box().subdivide().subdivide()
+    box.visual.vertex_colors = np.where(box.vertices[:, :1] > 0, [255, 0, 0, 255], [0, 0, 255, 255])
+    box.export("box.ply")
+    scene = load_scene(
+        {
+            "objects": {"it": {"mesh": "box.ply"}},
+            "views": {"orbit": 4, "width": 48, "height": 48},
+            "parameters": {"it.vertex_translation": {"remesh": True}},
+        }
+    )
+    old = scene.leaf("it.vertex_translation", 0.01)
+    result = fit(scene, steps=30)
+    mesh, new = mesh_of(result), result.scene.leaves["it.vertex_translation"]
+    assert (new.is_leaf, new.requires_grad, len(new) != len(old), (old != 0.01).any()) == (
+        True,
+        True,
+        True,
+        False,
+    )
+    assert mesh.colors[mesh.vertices[:, 0] > 0.4, 0].min() > 0.9
+    assert mesh.colors[mesh.vertices[:, 0] < -0.2, 0].max() < 0.1
+
+
+def test_a_mesh_that_collapses_stops_the_run_and_the_last_good_one_is_kept():
+    away = (
+        "objects.it={translation: [2, 2, 0], scale: 0.3}",
+        "target.objects.it.translation=[0, 0, 0]",
+    )
+    result = rendopt.fit(SHAPE, *away, out="run", progress=False, **SMALL)
+    assert (result.status, "'it' has collapsed" in result.message) == ("failed", True)
+    assert trimesh.load("run/meshes/it.obj").is_volume
+
+
+def test_masks_that_share_no_volume_point_at_the_cameras():
+    views = photographs(6, fov=30)
+    for k, view in enumerate(views):
+        view["camera"] |= {"look_at": [0, 6 * (-1) ** k, 0]}
+    source = {"objects": {"it": {"shape": "hull"}}, "views": views, "background": {}}
+    with pytest.raises(InputError, match=r"objects\.it\.shape: the masks share no volume.*cameras"):
+        load_scene(source)
+    with pytest.raises(InputError, match="two or more views"):
+        load_scene(source | {"views": views[:1]})
+    with pytest.raises(InputError, match="a hull needs masks"):
+        load_scene(source | {"background": None})
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        (
+            f"objects.it.mesh={TEAPOT_MESH}",
+            "remesh: remeshing needs a closed surface, but this mesh",
+        ),
+        ("parameters.it.texture={}", "`it.texture` needs a mesh that stays as it is; `bake`"),
+        ("losses.smoothness=1", "`smoothness` needs a mesh that stays as it is"),
+        ("parameters.it.vertex_translation.max_vertices=5", "at least 20"),
+        ("parameters.it.scale.remesh=true", "only vertex_translation takes `remesh`"),
+        ("parameters.it.vertex_translation.bounds=[-1, 1]", "`bounds` cannot hold with `remesh`"),
+        ("bake={}", "shows no texture"),
+    ],
+)
+def test_what_cannot_be_remeshed_is_refused_before_the_fit(override, words):
+    with pytest.raises(InputError, match=words):
+        rendopt.fit(SHAPE, override, out="run")
+    assert not Path("run").exists()
