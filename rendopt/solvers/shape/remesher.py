@@ -6,13 +6,16 @@ is travelling and shrinks where it has arrived, so the mesh goes from coarse to 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...errors import FitError
+from ...geometry.normals import face_normals
 from ...geometry.rings import Rings, dot, tangential
 from ...optim.adam import Moments
 from .manifold import Manifold
@@ -135,6 +138,65 @@ class Reshaper:
         vertices, self.sizes, _, mean, square, *carried = (part.contiguous() for part in parts)
         self.moments = Moments(mean, square, moments.count)
         return vertices, carried
+
+
+VANISHED_DIAGONAL = 0.03
+"""A mesh whose bounding-box diagonal is below this share of `Limits.extent` cannot recover."""
+SHRUNK_DIAGONAL = 0.8
+"""Below this share of its largest diagonal so far, a mesh is shrinking and not on its way up."""
+LEAST_SPHERICITY = 0.1
+"""Below this, a mesh is flat or partly inside out. A sphere has 1, and 0 encloses no volume."""
+CRUMPLED_AGREEMENT = 0.5
+"""Where normals agree less than this with their neighbours', on average, a flat mesh is crumpled.
+One that has been fitted to a thin sheet agrees more, since it folds only at its rim."""
+
+
+@dataclass
+class CollapseWatch:
+    """Notices that a mesh has collapsed, and remembers the last state in which it was sound.
+
+    A mesh that no target holds up shrinks, crumples and turns inside out, many steps before it
+    vanishes. But a tiny start crumples too before it grows, and a fit to a thin sheet has no
+    volume, so the first unsound step must not stop the fit: it has to be rolled back later.
+    """
+
+    extent: float
+    """`Limits.extent`, in object units."""
+    last_sound: Any
+    """The snapshot to roll back to. The first is that of the start."""
+    largest_diagonal: float = 0.0
+
+    def has_collapsed(
+        self, vertices: Tensor, faces: Tensor, is_last_step: bool, snapshot: Callable[[], Any]
+    ) -> bool:
+        """Judge (V, 3) vertices in object space, and keep a `snapshot()` if the mesh is sound.
+
+        A mesh has collapsed once it has all but vanished, or if the fit ends while it is shrunken
+        and crumpled. One that is large enough to fill its silhouette is not examined further.
+        """
+        diagonal = float((vertices.amax(0) - vertices.amin(0)).norm())
+        self.largest_diagonal = max(self.largest_diagonal, diagonal)
+        if diagonal < VANISHED_DIAGONAL * self.extent:
+            return True
+        if diagonal >= self.extent:
+            return False
+        rings = Rings(faces, self.extent)
+        normals = rings.normals(vertices)[0]
+        agreement = dot(normals, rings.mean(normals))
+        has_volume = _sphericity((vertices - vertices.mean(0)) / diagonal, faces) > LEAST_SPHERICITY
+        if has_volume and agreement.min() > 0:
+            self.last_sound = snapshot()
+        # Only what is as coarse as a tetrahedron has both a volume and a negative mean agreement.
+        crumpled = bool(agreement.mean() < (0 if has_volume else CRUMPLED_AGREEMENT))
+        return is_last_step and crumpled and diagonal < SHRUNK_DIAGONAL * self.largest_diagonal
+
+
+def _sphericity(vertices: Tensor, faces: Tensor) -> float:
+    """A closed mesh's signed volume over that of the sphere with the same area."""
+    normals = face_normals(vertices, faces)
+    volume = (vertices[faces[:, 0]] * normals).sum() / 6
+    area = normals.norm(dim=1).sum() / 2
+    return float(6 * math.sqrt(math.pi) * volume / area**1.5)
 
 
 def _through(span: tuple[float, float], progress: float) -> float:
