@@ -14,10 +14,7 @@ from ...optim.schedule import Schedule
 from ...scene.mesh import Material, Mesh
 from ...scene.scene import Scene
 from .manifold import Manifold, closed_surface
-from .remesher import Limits, Reshaper
-
-COLLAPSED = 0.03
-"""A mesh whose diagonal falls below this share of its silhouette's extent has collapsed."""
+from .remesher import CollapseWatch, Limits, Reshaper
 
 
 def remeshable(mesh: Mesh) -> Mesh:
@@ -68,6 +65,9 @@ class RemeshingAdam(Adam):
         super().__init__({name: everything[name] for name in stepped}, noisy)
         self._scene, self._everything = scene, everything
         self._reshapers = {name: self._reshaper(name, own) for name, own in limits.items()}
+        self._watches = {name: CollapseWatch(limits[name].extent, self.values()) for name in limits}
+        self._rollback: Any = None
+        """After a collapse, the values that `restore` puts back in place of any others."""
 
     def _reshaper(self, name: str, limits: Limits) -> Reshaper:
         manifold = Manifold.of(self._scene.objects[name].mesh.faces.cpu().numpy())
@@ -78,7 +78,9 @@ class RemeshingAdam(Adam):
         super().step(schedule)
         for name, reshaper in self._reshapers.items():
             vertices = self._scene.own_vertices(name)
-            if (vertices.amax(0) - vertices.amin(0)).norm() < COLLAPSED * reshaper.limits.extent:
+            watch = self._watches[name]
+            if watch.has_collapsed(vertices, reshaper.faces, schedule.left == 1, self.values):
+                self._rollback = watch.last_sound
                 raise FitError(
                     f"'{name}' has collapsed: no target holds it up where it is. `rendopt render` "
                     "shows whether it starts on the object, as `shape: hull` does"
@@ -120,7 +122,7 @@ class RemeshingAdam(Adam):
 
     @torch.no_grad()
     def restore(self, values: Any) -> None:
-        shapes, leaves = values
+        shapes, leaves = self._rollback or values
         for name, shape in shapes.items():
             self._set_shape(name, shape)
         for key, value in leaves.items():
@@ -128,10 +130,13 @@ class RemeshingAdam(Adam):
 
     def state(self) -> Any:
         motions = {name: (own.sizes, own.moments.saved()) for name, own in self._reshapers.items()}
-        return super().state(), motions
+        watches = {name: dict(vars(watch)) for name, watch in self._watches.items()}
+        return super().state(), motions, watches
 
     def load(self, state: Any) -> None:
         super().load(state[0])
+        if len(state) > 2:  # The checkpoints of release 0.1.0 have no watches.
+            self._watches = {name: CollapseWatch(**saved) for name, saved in state[2].items()}
         for name, (sizes, moments) in state[1].items():
             reshaper = self._reshapers[name] = self._reshaper(name, self._reshapers[name].limits)
             reshaper.sizes, reshaper.moments = sizes, Moments(*moments)
