@@ -1,8 +1,10 @@
-"""Steps the vertices of a closed mesh, and keeps remeshing it as they move.
+"""Continuous remeshing: steps the vertices of a closed mesh, and edits it as they move.
 
-The idea is Palfinger's ("Continuous remeshing for inverse rendering", 2022): each vertex has a
-size, which is both the length of its edges and the scale of its steps. It grows where the surface
-is travelling and shrinks where it has arrived, so the mesh goes from coarse to fine by itself.
+The idea is Palfinger's ("Continuous remeshing for inverse rendering", 2022). Each vertex has a
+target edge length, which is also the scale of its steps. It grows where the surface is travelling
+and shrinks where it has arrived, so the mesh goes from coarse to fine by itself.
+
+Positions and lengths are in object space. `progress` is how far along the fit is, from 0 to 1.
 """
 
 import math
@@ -18,124 +20,155 @@ from ...errors import FitError
 from ...geometry.normals import face_normals
 from ...geometry.rings import Rings, dot, tangential
 from ...optim.adam import Moments
+from .edits import NORMAL, POSITION, TARGET_LENGTH
 from .manifold import Manifold
-from .passes import SIZE
-
-BETAS = (0.6, 0.8)
-STEP, EVENING = 0.3, 0.2
-"""In sizes: a vertex's longest step, and its step along the surface to its neighbours' middle."""
-TENSION, STIFFNESS, MOST_STIFFNESS = 1.0, 0.11, 0.25
-"""How hard a vertex is drawn to that middle, against a typical gradient; and the share of a ripple
-that a step takes out. Smooth normals hide ripples, so no image would."""
-OUTLIER = 5.0
-"""No gradient counts for more than this many typical ones."""
-
-CRUISING, GROWTH = 0.4, 0.25
-"""The share of the longest step at which a size stays as it is, and how fast it follows that."""
-FINEST, COARSEST = 2.0, 0.12
-"""Sizes: in pixels, and as a share of the extent."""
-SHRINKING, STIFFENING, SETTLING, LAST_REMESH = (0.25, 0.6), (0.4, 0.55), (0.6, 1.0), 0.9
-"""In progress: when even a travelling mesh becomes fine; when stiffness sets in, which would keep
-limbs from growing before; and when steps and tension fall to about a tenth."""
-REORDERED_EVERY = 16
+from .remesh_options import DEFAULT_OPTIONS, RemeshOptions
 
 MOST_VERTICES = 2**16
-MOST_PASSES = 80
-"""Of collapses, to bring a mesh within its budget."""
+"""The default vertex budget, which bounds the time and memory of a step."""
+MOST_STIFFNESS = 0.25
+"""The cap on the weight of a step against ripples, however much smoothing is asked for. The step
+is explicit, so a larger one would overshoot and make ripples grow."""
+QUANTILE_SAMPLES = 2000
+"""About how many gradients their robust scale is taken from, which spares sorting them all."""
+EPSILON = 1e-18
+"""Keeps a quotient finite where an area or a curvature is zero."""
 
 
 @dataclass(frozen=True)
 class Limits:
-    """Lengths are in the mesh's own units."""
+    """What the views and the user's settings say about the remeshing of one object."""
 
     pixel: float
+    """The width of a pixel at the object's distance, in object units."""
     extent: float
-    """About the side of a square as large as the object's silhouette."""
+    """The square root of the area of the object's silhouette, in object units."""
     vertices: int = MOST_VERTICES
+    """The vertex budget."""
     smoothing: float = 1.0
+    """A factor on tension and stiffness."""
     lr: float = 1.0
-    """Both multiply the usual amount."""
+    """A factor on the length of the steps."""
 
 
 class Reshaper:
-    def __init__(self, manifold: Manifold, vertices: Tensor, limits: Limits) -> None:
-        self.limits = limits
-        self._adopt(manifold, vertices.device)
+    """Adam with a step size for each vertex, on a mesh whose connectivity it keeps changing.
+
+    The caller holds the (V, 3) vertices. It adds `change` to them at each step, and replaces them
+    with those of `remeshed` whenever that is `due`.
+
+    Attributes:
+        faces: (F, 3): the current faces.
+        sizes: (V, 1): each vertex's target edge length.
+        moments: Adam's (V, 3) first and (V, 1) second moments. One second moment serves all three
+            axes, so that steps favour no axis.
+    """
+
+    def __init__(
+        self,
+        manifold: Manifold,
+        vertices: Tensor,
+        limits: Limits,
+        options: RemeshOptions = DEFAULT_OPTIONS,
+    ) -> None:
+        self.limits, self.options = limits, options
+        self._set_connectivity(manifold, vertices.device)
         edges = vertices[self.faces[:, 0]] - vertices[self.faces[:, 1]]
         self.sizes = edges.norm(dim=1).mean().repeat(len(vertices), 1)
-        # One mean square serves all three axes, so that steps favour no axis.
         self.moments = Moments(torch.zeros_like(vertices), torch.zeros_like(self.sizes))
 
-    def _adopt(self, manifold: Manifold, device: torch.device) -> None:
-        self.manifold, self.faces = manifold, torch.from_numpy(manifold.faces).to(device)
+    def _set_connectivity(self, manifold: Manifold, device: torch.device) -> None:
+        self.manifold = manifold
+        self.faces = torch.from_numpy(manifold.faces).to(device)
         self._rings = Rings(self.faces, self.limits.extent)
 
     def change(self, vertices: Tensor, gradient: Tensor, progress: float) -> Tensor:
-        """The next step. The sizes follow."""
-        normals, areas = self._rings.normals(vertices)
-        settled = 0.1 ** _through(SETTLING, progress)
-        offset = (vertices - self._rings.mean(vertices)) / self.sizes
-        strength = dot(gradient, gradient).sqrt_()
-        typical = _typical(strength)
-        pull = gradient * (OUTLIER / strength.clamp_min(OUTLIER * typical))
-        pull += offset * (self.limits.smoothing * TENSION * settled**1.1)
-        velocity = self.moments.velocity(pull, dot(pull, pull).sqrt_(), BETAS)
+        """The (V, 3) step for the loss's (V, 3) gradient. It also adapts the target lengths."""
+        limits, options, rings = self.limits, self.options, self._rings
+        normals, areas = rings.normals(vertices)
+        decay = options.settled_step ** _ramp(options.settling, progress)
+        # The umbrella Laplacian, in target lengths, with the sign that makes it a gradient.
+        laplacian = (vertices - rings.mean(vertices)) / self.sizes
+        norms = dot(gradient, gradient).sqrt_()
+        clip = options.gradient_clip * _robust_scale(norms, options.typical_quantile)
+        uphill = gradient * (options.gradient_clip / norms.clamp_min(clip))
+        uphill += laplacian * (limits.smoothing * options.tension * decay**options.tension_decay)
+        velocity = self.moments.velocity(uphill, dot(uphill, uphill).sqrt_(), options.betas)
         speed = dot(velocity, velocity).sqrt_()
-        # What travels, travels with its neighbours.
-        velocity = velocity.lerp(self._rings.mean(velocity), (0.7 * speed).clamp_max(1))
-        sideways = tangential(offset, normals)
-        change: Tensor = settled * (self.limits.lr * STEP * velocity + EVENING * sideways)
-        if stiffening := _through(STIFFENING, progress):
-            stiffness = min(MOST_STIFFNESS, self.limits.smoothing * STIFFNESS) * stiffening
-            change += stiffness * dot(self._rings.ripple(offset), normals) * normals
+        smoothing = (options.velocity_smoothing * speed).clamp_max(1)
+        velocity = velocity.lerp(rings.mean(velocity), smoothing)
+        relaxation = options.relaxation * tangential(laplacian, normals)
+        change: Tensor = decay * (limits.lr * options.step * velocity + relaxation)
+        # Stiffness does not decay, or the ripples would grow back.
+        if stiffening := _ramp(options.stiffening, progress):
+            stiffness = min(MOST_STIFFNESS, limits.smoothing * options.stiffness) * stiffening
+            change += stiffness * dot(rings.ripple(laplacian), normals) * normals
         change *= -self.sizes
-        if progress < LAST_REMESH:
-            self._resize(speed, normals, areas, progress)
+        if progress < options.last_remesh:
+            self._adapt_target_lengths(speed, normals, areas, progress)
         return change
 
-    def _resize(self, speed: Tensor, normals: Tensor, areas: Tensor, progress: float) -> None:
-        limits, mean_normal = self.limits, self._rings.mean(normals)
-        curvature = ((1 - dot(mean_normal, mean_normal)).clamp_min(0) / (areas + 1e-18)).sqrt()
-        curvature, nearby, sizes = self._rings.mean(
-            torch.cat([curvature, speed, self.sizes], 1)
-        ).split(1, 1)
-        # The budget is shared out so that edges are shorter where the surface bends.
-        relative = (curvature / (curvature.mean() + 1e-18)).clamp(0.2, 4) ** -0.3
-        needed = (areas / relative.square()).sum() * limits.extent**2 / (math.sqrt(3) / 2)
-        finest = relative * (needed / limits.vertices).sqrt().clamp_min(FINEST * limits.pixel)
-        coarsest = finest.clamp_min(COARSEST * limits.extent)
-        ceiling = coarsest * (finest / coarsest) ** _through(SHRINKING, progress)
-        wanted = self.sizes.lerp(sizes, 0.2) * (1 + GROWTH * ((speed + nearby) / 2 - CRUISING))
-        self.sizes = wanted.lerp(wanted.clamp(finest, ceiling), 0.5)
+    def _adapt_target_lengths(
+        self, speed: Tensor, normals: Tensor, areas: Tensor, progress: float
+    ) -> None:
+        """Let the target lengths follow the speed, within bounds from curvature and the budget."""
+        limits, options = self.limits, self.options
+        # The more that the normals of a one-ring differ, the shorter their mean is.
+        mean_normal = self._rings.mean(normals)
+        curvature = ((1 - dot(mean_normal, mean_normal)).clamp_min(0) / (areas + EPSILON)).sqrt()
+        # One-ring means are taken three columns at a time.
+        means = self._rings.mean(torch.cat([curvature, speed, self.sizes], 1))
+        curvature, ring_speed, ring_lengths = means.split(1, 1)
+        curvature = (curvature / (curvature.mean() + EPSILON)).clamp(*options.curvature_range)
+        grading = curvature**options.curvature_exponent
+        # In a mesh of equilateral triangles with edges l, a vertex has an area of l^2 sqrt(3) / 2.
+        demand = (areas / grading.square()).sum() * limits.extent**2 / (math.sqrt(3) / 2)
+        affordable = (demand / limits.vertices).sqrt()
+        finest = grading * affordable.clamp_min(options.finest_pixels * limits.pixel)
+        coarsest = finest.clamp_min(options.coarsest * limits.extent)
+        coarsest = coarsest * (finest / coarsest) ** _ramp(options.refining, progress)
+        growth = 1 + options.growth_rate * ((speed + ring_speed) / 2 - options.neutral_speed)
+        wanted = self.sizes.lerp(ring_lengths, options.length_smoothing) * growth
+        self.sizes = wanted.lerp(wanted.clamp(finest, coarsest), options.clamp_rate)
 
     def due(self, progress: float) -> bool:
-        over = len(self.sizes) > self.limits.vertices
-        return over or (self.moments.count % 2 == 0 and progress < LAST_REMESH)
+        """Whether to remesh after this step. A mesh over its budget is remeshed after each."""
+        scheduled = self.moments.count % self.options.remesh_every == 0
+        over_budget = len(self.sizes) > self.limits.vertices
+        return over_budget or (scheduled and progress < self.options.last_remesh)
 
     def remeshed(
         self, vertices: Tensor, carried: list[Tensor], progress: float
     ) -> tuple[Tensor, list[Tensor]]:
-        """New vertices, for the new `faces`, and what they carry."""
-        moments, most = self.moments, self.limits.vertices
-        own = [vertices, self.sizes, self._rings.normals(vertices)[0], moments.mean, moments.square]
-        table = torch.cat([*own, *carried], dim=1).cpu().numpy()
-        table[:, : SIZE + 1] /= (unit := np.float32(self.limits.extent))
-        manifold, table = self.manifold.remeshed(table, most)
-        for _ in range(MOST_PASSES if progress > SHRINKING[0] else 0):
-            if len(table) > most:
-                table[:, SIZE] *= 1.07
-                manifold, table = manifold.remeshed(table, 0)
-        if len(table) > most and progress > SHRINKING[0]:
-            raise FitError(f"this shape's holes or parts need more than {most} vertices")
-        if moments.count % REORDERED_EVERY == 0:
-            manifold, order = manifold.reordered(table[:, :3])
-            table = table[order]
-        table[:, : SIZE + 1] *= unit
-        self._adopt(manifold, vertices.device)
-        parts = (
-            torch.from_numpy(table).to(vertices).split([p.shape[1] for p in (*own, *carried)], 1)
-        )
-        vertices, self.sizes, _, mean, square, *carried = (part.contiguous() for part in parts)
+        """Edit the mesh towards its target lengths, which replaces `faces`.
+
+        Returns:
+            The new (V', 3) vertices, and each of the (V, C) `carried` values interpolated to them.
+
+        Raises:
+            FitError: If the mesh's topology does not allow it to meet its vertex budget.
+        """
+        moments, options, budget = self.moments, self.options, self.limits.vertices
+        normals = self._rings.normals(vertices)[0]
+        parts = [vertices, self.sizes, normals, moments.mean, moments.square, *carried]
+        attributes = torch.cat(parts, dim=1).cpu().numpy()
+        # The passes work in extents, so that squared areas stay within single precision.
+        attributes[:, POSITION:NORMAL] /= np.float32(self.limits.extent)
+        manifold, attributes = self.manifold.remeshed(attributes, budget, options)
+        passes_left = options.budget_passes
+        while len(attributes) > budget and progress > options.refining[0]:
+            if not passes_left:
+                raise FitError(f"this shape's holes or parts need more than {budget} vertices")
+            passes_left -= 1
+            attributes[:, TARGET_LENGTH] *= options.budget_coarsening
+            manifold, attributes = manifold.remeshed(attributes, max_vertices=0, options=options)
+        if moments.count % options.reorder_every == 0:
+            manifold, order = manifold.reordered(attributes[:, POSITION:TARGET_LENGTH])
+            attributes = attributes[order]
+        attributes[:, POSITION:NORMAL] *= np.float32(self.limits.extent)
+        self._set_connectivity(manifold, vertices.device)
+        columns = torch.from_numpy(attributes).to(vertices).split([p.shape[1] for p in parts], 1)
+        vertices, self.sizes, _, mean, square, *carried = (part.contiguous() for part in columns)
         self.moments = Moments(mean, square, moments.count)
         return vertices, carried
 
@@ -199,11 +232,12 @@ def _sphericity(vertices: Tensor, faces: Tensor) -> float:
     return float(6 * math.sqrt(math.pi) * volume / area**1.5)
 
 
-def _through(span: tuple[float, float], progress: float) -> float:
-    return min(1.0, max(0.0, (progress - span[0]) / (span[1] - span[0])))
+def _ramp(interval: tuple[float, float], progress: float) -> float:
+    """0 before an interval of progress, 1 after it, and linear in between."""
+    return min(1.0, max(0.0, (progress - interval[0]) / (interval[1] - interval[0])))
 
 
-def _typical(strengths: Tensor) -> Tensor:
-    """Of the gradients that there are: with masks alone, most vertices have none."""
-    some = strengths[:: len(strengths) // 2000 + 1]
-    return torch.where(some > 0, some, torch.nan).nanquantile(0.7).nan_to_num(1.0)
+def _robust_scale(norms: Tensor, quantile: float) -> Tensor:
+    """A quantile of the non-zero (V, 1) gradient norms. With masks alone, most are zero."""
+    sample = norms[:: len(norms) // QUANTILE_SAMPLES + 1]
+    return torch.where(sample > 0, sample, torch.nan).nanquantile(quantile).nan_to_num(1.0)

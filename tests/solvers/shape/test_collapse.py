@@ -6,6 +6,7 @@ import torch
 import trimesh
 
 import rendopt
+from rendopt.runs import checkpoints
 from rendopt.solvers.shape.remesher import CollapseWatch
 
 from ...helpers import ROOT, fit
@@ -73,6 +74,24 @@ def test_fitted_colours_are_rolled_back_with_the_mesh():
     assert_collapsed_and_kept_a_sound_mesh(result)
     assert result.parameters["it.vertex_colors"].shape == result.scene.own_vertices("it").shape
     assert trimesh.load("run/meshes/it.obj").is_volume
+
+
+class InterruptAtStep25:
+    def observe(self, step):
+        if step.index == 25:
+            raise KeyboardInterrupt
+
+
+def test_a_resumed_fit_rolls_back_to_a_mesh_from_before_its_checkpoint(monkeypatch):
+    monkeypatch.setattr(checkpoints, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "PATIENCE", 0)
+    start = "translation: [2, 2, 0], scale: 0.3"
+    whole = fit_from(start, steps=30)
+    cut = fit_from(start, steps=30, out="run", observers=[InterruptAtStep25()])
+    assert cut.status == "interrupted"
+    resumed = rendopt.resume("run", progress=False)
+    assert_collapsed_and_kept_a_sound_mesh(resumed)
+    assert torch.equal(resumed.scene.own_vertices("it"), whole.scene.own_vertices("it"))
 
 
 @pytest.mark.parametrize("steps", [6, 40])

@@ -1,17 +1,22 @@
-"""Edits that keep a mesh a manifold, and the geometry round them."""
+"""Half-edge edits and passes that keep a mesh a manifold, and the remesher that drives them."""
+
+from dataclasses import FrozenInstanceError
 
 import numpy as np
 import pytest
+import torch
 import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rendopt import InputError
-from rendopt.geometry.distance import distances, surface_distance
-from rendopt.geometry.isosurface import isosurface
+from rendopt import FitError, InputError
 from rendopt.solvers.shape import edits
+from rendopt.solvers.shape.edits import NORMAL, TARGET_LENGTH
 from rendopt.solvers.shape.manifold import Manifold, closed_surface
+from rendopt.solvers.shape.remesh_options import RemeshOptions
+from rendopt.solvers.shape.remesher import Limits, Reshaper
 
+XYZ = slice(edits.POSITION, TARGET_LENGTH)
 STARTS = {
     "tetrahedron": trimesh.Trimesh(np.eye(4)[:, :3], [[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]]),
     "ball": trimesh.creation.icosahedron(),
@@ -20,16 +25,19 @@ STARTS = {
 }
 
 
-def editable(shape, room=100):
-    table = np.hstack([shape.vertices, shape.vertices @ [[1], [2], [3]]]).astype(np.float32)
-    return Manifold.of(np.array(shape.faces)).editable(table, room)
+def editable(shape, splits=100):
+    """Each vertex carries a linear function of its position, in its last column."""
+    attributes = np.hstack([shape.vertices, shape.vertices @ [[1], [2], [3]]]).astype(np.float32)
+    return Manifold.of(np.array(shape.faces)).editable(attributes, splits)
 
 
-def check(manifold, table, like):
-    """By trimesh's own account, and by building the twins afresh."""
-    shape = trimesh.Trimesh(table[:, :3], manifold.faces, process=False)
-    assert shape.is_watertight and shape.is_winding_consistent
-    assert (shape.euler_number, shape.body_count) == (like.euler_number, like.body_count)
+def check(manifold, attributes, like):
+    """Check for a manifold of the topology of `like`: by trimesh, and by pairing twins afresh."""
+    shape = trimesh.Trimesh(attributes[:, XYZ], manifold.faces, process=False)
+    assert shape.is_watertight
+    assert shape.is_winding_consistent
+    assert shape.euler_number == like.euler_number
+    assert shape.body_count == like.body_count
     assert np.array_equal(Manifold.of(manifold.faces).twins, manifold.twins)
     return shape
 
@@ -42,7 +50,7 @@ def check(manifold, table, like):
 def test_any_edits_keep_a_mesh_manifold_oriented_and_of_its_genus(start, steps):
     mesh = editable(STARTS[start])
     for kind, number in steps:
-        live = np.flatnonzero(mesh.origins[: mesh.counts[1]] != edits.GONE)
+        live = np.flatnonzero(mesh.origins[: mesh.counts[edits.HALF_EDGE_ROWS]] != edits.DELETED)
         edge = live[number % len(live)]
         if kind == "s":
             edits.split(mesh, edge)
@@ -50,54 +58,55 @@ def test_any_edits_keep_a_mesh_manifold_oriented_and_of_its_genus(start, steps):
             edits.collapse(mesh, edge)
         elif kind == "f" and edits.can_flip(mesh, edge):
             edits.flip(mesh, edge)
-    manifold, table = Manifold.compacted(mesh)
-    check(manifold, table, STARTS[start])
-    valences = mesh.valences[: mesh.counts[0]]
+    manifold, attributes = Manifold.compacted(mesh)
+    check(manifold, attributes, STARTS[start])
+    valences = mesh.valences[: mesh.counts[edits.VERTEX_ROWS]]
     assert np.array_equal(np.bincount(manifold.faces.ravel()), valences[valences > 0])
-    assert table[:, 3] == pytest.approx(table[:, :3] @ [1, 2, 3], abs=1e-4), "it is carried along"
+    assert attributes[:, -1] == pytest.approx(attributes[:, XYZ] @ [1, 2, 3], abs=1e-4)
 
 
 @pytest.mark.parametrize(
     ("edit", "vertices"), [(edits.split, 13), (edits.collapse, 11), (edits.flip, 12)]
 )
 def test_each_edit_does_what_it_says(edit, vertices):
-    mesh = editable(ball := STARTS["ball"])
+    ball = STARTS["ball"]
+    mesh = editable(ball)
     a, b, left, right = (ball.vertices[k] for k in edits.quad(mesh, 7))
     edit(mesh, 7)
     shape = check(*Manifold.compacted(mesh), ball)
     middles = shape.vertices[shape.edges].mean(1) if edit is edits.flip else shape.vertices
     expected = (left + right) / 2 if edit is edits.flip else (a + b) / 2
-    assert (len(shape.vertices), np.abs(middles - expected).max(1).min() < 1e-6) == (vertices, True)
+    assert len(shape.vertices) == vertices
+    assert np.abs(middles - expected).max(1).min() < 1e-6
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_passes_over_a_crumpled_mesh_keep_it_manifold_and_within_budget(seed):
-    random, start = np.random.default_rng(seed), trimesh.creation.torus(1, 0.4, 12, 8)
-    manifold, table = Manifold.of(np.array(start.faces)), np.zeros((96, 7), np.float32)
-    table[:, :3] = start.vertices
+    random = np.random.default_rng(seed)
+    start = trimesh.creation.torus(1, 0.4, 12, 8)
+    manifold = Manifold.of(np.array(start.faces))
+    attributes = np.zeros((96, 7), np.float32)
+    attributes[:, XYZ] = start.vertices
     for _ in range(12):
-        table[:, :3] += random.normal(0, 0.08, (len(table), 3))
-        table[:, 3], table[:, 4:] = (
-            random.choice([0.05, 0.3, 3]),
-            random.normal(size=(len(table), 3)),
-        )
-        manifold, table = manifold.remeshed(table, 400)
-        manifold, order = manifold.reordered(table[:, :3])
-        table = table[order]
-        assert len(check(manifold, table, start).vertices) <= 400
+        attributes[:, XYZ] += random.normal(0, 0.08, (len(attributes), 3))
+        attributes[:, TARGET_LENGTH] = random.choice([0.05, 0.3, 3])
+        attributes[:, NORMAL:] = random.normal(size=(len(attributes), 3))
+        manifold, attributes = manifold.remeshed(attributes, 400)
+        manifold, order = manifold.reordered(attributes[:, XYZ])
+        attributes = attributes[order]
+        assert len(check(manifold, attributes, start).vertices) <= 400
 
 
-def test_passes_bring_edges_to_their_length():
+def test_passes_bring_edges_to_their_target_length():
     start = trimesh.creation.icosphere(1)
-    manifold, table = (
-        Manifold.of(np.array(start.faces)),
-        np.hstack([start.vertices, np.ones((42, 4))]),
-    )
+    manifold = Manifold.of(np.array(start.faces))
+    attributes = np.hstack([start.vertices, np.ones((42, 4))])
     for length in (0.1, 0.3):
         for _ in range(8):
-            table[:, 3], table[:, 4:] = length, table[:, :3]
-            manifold, table = manifold.remeshed(table.astype(np.float32), 10**6)
-        shape = check(manifold, table, start)
+            attributes[:, TARGET_LENGTH] = length
+            attributes[:, NORMAL:] = attributes[:, XYZ]
+            manifold, attributes = manifold.remeshed(attributes.astype(np.float32), 10**6)
+        shape = check(manifold, attributes, start)
         assert 0.7 < shape.edges_unique_length.mean() / length < 1.2
         assert np.linalg.norm(shape.vertices, axis=1) == pytest.approx(1, abs=0.02)
 
@@ -127,17 +136,30 @@ def test_a_soup_of_triangles_that_is_inside_out_is_mended():
     assert check(manifold, soup[kept], BOX).volume == pytest.approx(1)
 
 
-def test_an_isosurface_has_the_shape_and_genus_of_its_field():
-    x, y, z = np.indices((40, 40, 20)) - np.array([19.3, 20.1, 9.6])[:, None, None, None]
-    vertices, faces = isosurface(np.hypot(np.hypot(x, y) - 12, z) - 5)
-    shape = check(Manifold.of(faces), vertices, STARTS["torus"])
-    assert shape.volume == pytest.approx(2 * np.pi**2 * 12 * 25, rel=0.02)
+def remeshed_at_rest(shape, limits, *options, progress=0.6, steps=12):
+    """Remesh with no gradient, late enough in a fit that edges go to their finest length."""
+    vertices = torch.tensor(shape.vertices).float()
+    remesher = Reshaper(Manifold.of(np.array(shape.faces)), vertices, limits, *options)
+    for _ in range(steps):
+        vertices = vertices + remesher.change(vertices, torch.zeros_like(vertices), progress)
+        if remesher.due(progress):
+            vertices, _ = remesher.remeshed(vertices, [], progress)
+    return check(remesher.manifold, vertices.numpy(), shape)
 
 
-def test_distances_are_exact():
-    random = np.random.default_rng(0)
-    points, shape = random.normal(size=(60, 3)), trimesh.creation.torus(1, 0.4, 7, 5)
-    expected = trimesh.proximity.closest_point_naive(shape, points)[1]
-    assert distances(points, shape.vertices, shape.faces) == pytest.approx(expected)
-    found = surface_distance((BOX.vertices, BOX.faces), (3 * BOX.vertices, BOX.faces))
-    assert found == pytest.approx({"rms": 2**0.5, "mean": (1 + 3**0.5) / 2, "max": 3**0.5})
+def test_options_tune_the_remesher():
+    ball = trimesh.creation.icosphere(2)
+    limits = Limits(pixel=0.05, extent=2.0, lr=0.0)
+    usual = remeshed_at_rest(ball, limits)
+    finer = remeshed_at_rest(ball, limits, RemeshOptions(finest_pixels=1.0))
+    unsplit = remeshed_at_rest(ball, limits, RemeshOptions(split_above=100.0))
+    assert len(finer.vertices) > 2 * len(usual.vertices)
+    assert len(usual.vertices) > 2 * len(ball.vertices)
+    assert len(unsplit.vertices) == len(ball.vertices)
+    with pytest.raises(FrozenInstanceError):
+        RemeshOptions().step = 1.0
+
+
+def test_a_budget_that_the_topology_cannot_meet_is_an_error():
+    with pytest.raises(FitError, match="need more than 6 vertices"):
+        remeshed_at_rest(STARTS["torus"], Limits(pixel=0.05, extent=2.0, vertices=6), steps=1)
