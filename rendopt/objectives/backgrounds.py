@@ -1,4 +1,8 @@
-"""Tells an object from a plain background."""
+"""Segments and mattes an object in front of a plain background.
+
+Pictures are (H, W, 3) linear RGB, and the background's colour is the median of their border. A
+pixel's contrast is its largest difference from that colour over the channels, in sRGB from 0 to 1.
+"""
 
 import numpy as np
 import torch
@@ -9,57 +13,68 @@ from ..formats.images import to_srgb
 
 SPECK = 0.002
 """Islands and holes below this share of the object's area are noise."""
+SEE_THROUGH = 0.5
+"""A hole whose median contrast is below this share of the threshold shows the background. With
+more contrast, it is a shadow or a dull patch on the object."""
+PLAIN_BORDER = 0.9
+"""The share of a border that must match for it to be plain. The object may cross the rest."""
 
 
 def foreground(color: Tensor, threshold: float, closing: int = 0) -> Tensor:
-    """The (H, W) mask of what differs by more than `threshold`, in sRGB, from the border's colour.
+    """The (H, W) mask, 0 or 1, of the pixels whose contrast is above `threshold`.
 
-    Gaps up to twice `closing` pixels wide, such as dark creases, are then closed.
+    Specks are dropped, and holes that do not show the background are filled. A morphological
+    closing with a radius of `closing` pixels bridges narrow gaps, such as dark creases.
     """
-    inside = (contrast := _contrast(color).cpu().numpy()) > threshold
+    contrast = _contrast(color).cpu().numpy()
+    inside = contrast > threshold
     speck = SPECK * inside.sum()
     inside = _without_specks(inside, speck)
     if closing and inside.any():
-        wide = np.pad(inside, closing + 1, mode="edge")
-        wide = ndimage.distance_transform_edt(~wide) <= closing
-        closed = ndimage.distance_transform_edt(wide) > closing
+        padded = np.pad(inside, closing + 1, mode="edge")
+        dilated = ndimage.distance_transform_edt(~padded) <= closing
+        closed = ndimage.distance_transform_edt(dilated) > closing
         inside |= closed[closing + 1 : -closing - 1, closing + 1 : -closing - 1]
     gaps, count = ndimage.label(_without_specks(~inside, speck))
-    # A gap that the object surrounds is a shadow on it, unless it is much like the background.
-    is_open = np.append(
-        False, ndimage.median(contrast, gaps, range(1, count + 1)) < np.float32(threshold / 2)
-    )
-    is_open[_border(torch.from_numpy(gaps))] = True
-    return torch.from_numpy(~(is_open[gaps] & (gaps > 0))).to(color)
+    medians = ndimage.median(contrast, gaps, range(1, count + 1))
+    is_background = np.append(False, medians < np.float32(SEE_THROUGH * threshold))
+    is_background[_border(torch.from_numpy(gaps))] = True
+    return torch.from_numpy(~(is_background[gaps] & (gaps > 0))).to(color)
 
 
 def matted(color: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Premultiplied colour and coverage, with the background taken out of a mask's outline."""
+    """The premultiplied (H, W, 3) colour and the (H, W) alpha of a masked object.
+
+    Each pixel of the mask's outline is taken as a mix of the background and of the nearest pixel
+    further inside, and the background's part is removed.
+    """
     core = ndimage.binary_erosion(mask.cpu().numpy(), border_value=1)
     if not core.any():
         return color * mask[..., None], mask
     nearest = ndimage.distance_transform_edt(~core, return_distances=False, return_indices=True)
-    inner, behind = color[*torch.from_numpy(nearest).long()], _border(color).median(0).values
-    way = inner - behind
-    share = ((color - behind) * way).sum(-1) / way.square().sum(-1).clamp_min(1e-12)
-    coverage = torch.where(torch.from_numpy(core).to(mask.device), 1, share.clamp(0, 1) * mask)
-    return inner * coverage[..., None], coverage
+    front, back = color[*torch.from_numpy(nearest).long()], _border(color).median(0).values
+    mix = ((color - back) * (front - back)).sum(-1)
+    mix = mix / (front - back).square().sum(-1).clamp_min(1e-12)
+    alpha = torch.where(torch.from_numpy(core).to(mask.device), 1, mix.clamp(0, 1) * mask)
+    return front * alpha[..., None], alpha
 
 
 def is_plain(color: Tensor, threshold: float) -> bool:
-    """Whether nearly all of a picture's border has one colour."""
-    return bool((_border(_contrast(color)) <= threshold).float().mean() > 0.9)
+    """Whether the contrast of nearly all of a picture's border is within `threshold`."""
+    return bool((_border(_contrast(color)) <= threshold).float().mean() > PLAIN_BORDER)
 
 
 def _contrast(color: Tensor) -> Tensor:
-    shown = to_srgb(color)
-    return (shown - _border(shown).median(0).values).abs().amax(-1)
+    srgb = to_srgb(color)
+    return (srgb - _border(srgb).median(0).values).abs().amax(-1)
 
 
 def _border(image: Tensor) -> Tensor:
+    """The pixels of an (H, W, ...) image's outermost rows and columns, as (N, ...)."""
     return torch.cat([image[0], image[-1], image[:, 0], image[:, -1]])
 
 
-def _without_specks(marked: np.ndarray, least: float) -> np.ndarray:
+def _without_specks(marked: np.ndarray, least_pixels: float) -> np.ndarray:
+    """A bool (H, W) image without its connected components that are smaller than that."""
     labels = ndimage.label(marked)[0]
-    return marked & (np.bincount(labels.ravel()) >= least)[labels]  # type: ignore[no-any-return]
+    return marked & (np.bincount(labels.ravel()) >= least_pixels)[labels]  # type: ignore[no-any-return]
