@@ -11,7 +11,7 @@ needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not instal
 
 @contextmanager
 def opened(path, width=1200, **options):
-    """A page that must raise no error and ask for nothing but itself."""
+    """Open an HTML file, and check afterwards that it raised no error and loaded no other file."""
     api = pytest.importorskip("playwright.sync_api")
     # No name resolves, so the browser's own background requests go nowhere.
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
@@ -24,11 +24,13 @@ def opened(path, width=1200, **options):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.on("request", lambda request: requests.append(request.url))
-        page.goto(url := path.absolute().as_uri())
+        url = path.absolute().as_uri()
+        page.goto(url)
         yield page
         assert faults == []
         assert [other for other in requests if not other.startswith("data:")] == [url]
 
 
 def fits_its_window(page):
+    """Return whether the page needs no horizontal scrolling."""
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -1,4 +1,4 @@
-"""A tiny sweep, whose own loss tells where it runs and can be made to misbehave."""
+"""A tiny sweep, whose custom loss records where it runs and can be made to misbehave."""
 
 import csv
 import json
@@ -24,11 +24,11 @@ def loss(rendering, scene):
     (signs / f"new{{os.getpid()}}").write_text(json.dumps(seen))
     (signs / f"new{{os.getpid()}}").replace(signs / f"seen{{seed}}")
     print("a line that is no reply")
-    if (order := signs / f"do{{seed}}").exists():
-        exec(order.read_text())
+    if (injected := signs / f"do{{seed}}").exists():
+        exec(injected.read_text())
     return rendering.mask.mean() * 0
 """
-HOLD = "while order.exists(): time.sleep(0.02)"
+HOLD = "while injected.exists(): time.sleep(0.02)"
 TRIANGLE = "v 0 0 0\nv 1 0 0\nv 0 1 1\nvt 0 0\nf 1/1 2/1 3/1\n"
 CASE = """
 objects: {a: {shape: box, scale: 0.5}}
@@ -40,16 +40,19 @@ steps: 4
 
 
 def case(folder="."):
+    """Write the experiment and its custom loss into a folder, and return the YAML file."""
     Path("signs").mkdir()
     write(f"{folder}/spy.py", SPY.format(signs=str(Path("signs").absolute())))
     return write(f"{folder}/case.yaml", CASE)
 
 
-def order(seed, code):
+def inject(seed, code):
+    """Make the trial with this seed run `code` in its loss, for as long as the file exists."""
     return write(f"signs/do{seed}", code)
 
 
 def seen(seed):
+    """Wait for the trial with this seed to begin, and return its pid, threads and environment."""
     until(Path(f"signs/seen{seed}").exists)
     return json.loads(Path(f"signs/seen{seed}").read_text())
 
@@ -73,13 +76,15 @@ def summary(folder):
 
 
 def kill_tree(pid):
-    for member in [own := psutil.Process(pid), *own.children(recursive=True)]:
+    root = psutil.Process(pid)
+    for member in [root, *root.children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
             member.kill()
 
 
 @contextmanager
 def started(module, *arguments, log="log.txt", **options):
+    """Run `python -m module`, and kill it and its descendants if it outlives the context."""
     with Path(log).open("w") as file:
         command = [sys.executable, "-m", module, *map(str, arguments)]
         process = subprocess.Popen(command, stdout=file, stderr=file, **options)

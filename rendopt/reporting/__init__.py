@@ -1,1 +1,1 @@
-"""Observers of a run: pictures, curves and the terminal."""
+"""Observers of a fit, and what they write: images, CSV tables, HTML pages and terminal text."""

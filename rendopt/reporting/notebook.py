@@ -1,90 +1,90 @@
-"""HTML for notebooks: pictures, a loss curve, and a table of parameters."""
+"""The HTML with which a notebook shows a scene, a rendering or a fit's result."""
 
-import base64
-import io
-import math
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor
 
 from .. import names
-from ..optim.records import Outcome
 from ..rendering.protocol import Rendering
 from ..rendering.render import render_through
 from ..rendering.viewport import Viewport
 from ..scene.scene import Scene
-from .pictures import shown
-from .window import fitted
+from .encoding import data_uri, encode
+from .pictures import rgba, scaled_size, to_display
 
-MOST_VIEWS = 4
-THUMBNAIL = 256
+MAX_VIEWS = 4
+THUMBNAIL_SIDE = 256
+"""The longer side of a view in pixels. `MAX_VIEWS` of them in a row fill a notebook's width."""
+
+
+def as_html(thing: Any) -> str:
+    """Show a `Scene`, a `Rendering` or a `Result`."""
+    if isinstance(thing, Rendering):
+        return rendering_html(thing)
+    if isinstance(thing, Scene):
+        return scene_html(thing)
+    return result_html(repr(thing), thing.scene, thing.out)
+
+
+def rendering_html(rendering: Rendering) -> str:
+    """Show a rendering's first views in a row."""
+    return image_html(rgba(rendering.color, rendering.mask))
+
+
+def scene_html(scene: Scene) -> str:
+    """Show thumbnails of a scene's first views, and a table of all its parameters."""
+    return _captioned(repr(scene), _overview(scene, names.parameter_names(scene.owners)))
+
+
+def result_html(text: str, scene: Scene | None, folder: Path | None) -> str:
+    """Show a fit's result under the caption `text`.
+
+    Args:
+        scene: The fitted scene, which is shown with a table of its leaves.
+        folder: The run folder, whose final progress frame is shown if there is no scene.
+    """
+    if scene is not None:
+        return _captioned(text, _overview(scene, list(scene.leaves)))
+    assert folder is not None
+    with Image.open(folder / "progress" / "final.png") as final:
+        return _captioned(text, image_html(final))
+
+
+def image_html(image: Image.Image | Rendering | torch.Tensor) -> str:
+    """Return an <img> tag. A tensor is linear (..., H, W, 3), or premultiplied (..., H, W, 4)."""
+    if isinstance(image, Rendering):
+        return rendering_html(image)
+    if isinstance(image, torch.Tensor):
+        views = image.detach().float().cpu().reshape(-1, *image.shape[-3:])[:MAX_VIEWS]
+        views = torch.nn.functional.pad(views, (0, 4 - views.shape[-1]), value=1.0)
+        image = Image.fromarray(to_display(torch.cat(list(views), dim=1)))
+    return f'<img src="{data_uri(encode(image))}" style="max-width:100%;vertical-align:top">'
+
+
+def _captioned(text: str, html: str) -> str:
+    return f"<div><code>{escape(text)}</code><br>{html}</div>"
 
 
 @torch.no_grad()
-def as_html(thing: Any) -> str:
-    """For a `Scene`, a `Rendering` or a `Result`."""
-    if isinstance(thing, Rendering):
-        return picture(thing)
-    scene: Scene | None = thing.scene if isinstance(thing, Outcome) else thing  # type: ignore[attr-defined]
-    if scene is None:
-        with Image.open(thing.out / "progress" / "final.png") as final:
-            return f"<div><code>{escape(repr(thing))}</code><br>{picture(final)}</div>"
-    views = list(range(min(len(scene.cameras), MOST_VIEWS)))
-    size = fitted((scene.width, scene.height), THUMBNAIL)
-    small = render_through(scene, Viewport.of(scene, views, *size, (scene.width, scene.height)))
-    listed = (
-        list(scene.leaves) if isinstance(thing, Outcome) else names.parameter_names(scene.owners)
-    )
-    return (
-        f"<div><code>{escape(repr(thing))}</code><br>{picture(small)}{_table(scene, listed)}</div>"
-    )
-
-
-def picture(image: Any) -> str:
-    """A PIL image, a `Rendering`, or a linear (..., H, W, 3) tensor, with views in a row."""
-    if isinstance(image, Rendering):
-        image = torch.cat([image.color, image.mask[..., None]], dim=-1)
-    if isinstance(image, Tensor):
-        views = image.detach().float().cpu().reshape(-1, *image.shape[-3:])[:MOST_VIEWS]
-        rgba = torch.nn.functional.pad(views, (0, 4 - views.shape[-1]), value=1.0)
-        image = Image.fromarray(shown(torch.cat(list(rgba), dim=1)))
-    image.save(data := io.BytesIO(), "PNG", compress_level=1)
-    source = base64.b64encode(data.getvalue()).decode()
-    return f'<img src="data:image/png;base64,{source}" style="max-width:100%;vertical-align:top">'
-
-
-def curve(points: list[tuple[int, float]]) -> str:
-    """Loss against step, on a log scale if it is never negative."""
-    losses = [loss for _, loss in points]
-    floor = min((loss for loss in losses if loss > 0), default=1.0)
-    heights = losses if min(losses) < 0 else [math.log(max(loss, floor)) for loss in losses]
-    low, span, last = min(heights), (max(heights) - min(heights)) or 1, max(points[-1][0], 1)
-    path = " ".join(
-        f"{70 + 280 * step / last:.1f},{150 - 140 * (height - low) / span:.1f}"
-        for (step, _), height in zip(points, heights, strict=True)
-    )
-    return (
-        '<svg width="360" height="175" font-size="11" fill="currentColor" text-anchor="end">'
-        '<path d="M70 10V150H350" fill="none" stroke="currentColor" opacity="0.4"/>'
-        f'<polyline points="{path}" fill="none" stroke="#3f78d0" stroke-width="2"/>'
-        f'<text x="64" y="16">{max(losses):.2g}</text><text x="64" y="152">{min(losses):.2g}</text>'
-        f'<text x="350" y="167">step {points[-1][0]}</text></svg>'
-    )
-
-
-def _table(scene: Scene, listed: list[str]) -> str:
-    rows = []
-    for name in listed:
-        value = scene[name]
-        if value.numel() <= 4:
-            text = ", ".join(f"{x:.5g}" for x in value.flatten().tolist())
-        else:
-            text = f"{value.min():.3g} to {value.max():.3g}"
-        state = "leaf" if name in scene.leaves else "bound" if name in scene.bound else ""
-        cells = (name, str(tuple(value.shape)), text, state)
-        rows.append("<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in cells) + "</tr>")
+def _overview(scene: Scene, parameter_names: list[str]) -> str:
+    """Return thumbnails of the first views, followed by a table of the named parameters."""
+    views = list(range(min(len(scene.cameras), MAX_VIEWS)))
+    size = scene.width, scene.height
+    viewport = Viewport.of(scene, views, *scaled_size(size, THUMBNAIL_SIDE), size)
     header = "<tr><th>parameter</th><th>shape</th><th>value</th><th></th></tr>"
-    return f"<table>{header}{''.join(rows)}</table>"
+    rows = "".join(_table_row(scene, name) for name in parameter_names)
+    return f"{rendering_html(render_through(scene, viewport))}<table>{header}{rows}</table>"
+
+
+def _table_row(scene: Scene, name: str) -> str:
+    value = scene[name]
+    if value.numel() <= 4:
+        text = ", ".join(f"{x:.5g}" for x in value.flatten().tolist())
+    else:
+        text = f"{value.min():.3g} to {value.max():.3g}"
+    state = "leaf" if name in scene.leaves else "bound" if name in scene.bound else ""
+    cells = (name, str(tuple(value.shape)), text, state)
+    return "<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in cells) + "</tr>"

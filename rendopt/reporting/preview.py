@@ -1,4 +1,4 @@
-"""Pictures of where a fit starts and ends, and of which texels its views see."""
+"""Still images of a fit: its start, its result over the photos, and its textures' coverage."""
 
 from pathlib import Path
 
@@ -9,49 +9,58 @@ from ..formats.images import save_image, to_bytes
 from ..rendering.render import render
 from ..rendering.viewport import Box
 from ..scene.scene import Scene
-from ..scene.settings import RenderSettings
-from .pictures import sheet, shown
-from .window import Crop, Pane, fitted
+from .pictures import scaled_size, sheet, to_display
+from .window import Crop, CroppedViews, with_default_settings
 
-LARGEST_PANEL, LARGEST_OVERLAY, SMALLEST_OVERLAY = 800, 1024, 512
+MAX_PANEL_SIDE = 800
+"""The longer side of a preview's panel is at most this, in pixels, as four stand in a row."""
+MIN_OVERLAY_SIDE, MAX_OVERLAY_SIDE = 512, 1024
+"""The range of an overlay's longer side, in pixels. A small crop is magnified to be legible."""
 
 
 @torch.no_grad()
 def write_preview(
     folder: Path, scene: Scene, view: int, number: int, crop: Crop, photos: bool
 ) -> None:
-    """A sheet of one view's target, render, difference and overlay, and its bare render."""
-    whole = scene.cameras[view].width, scene.cameras[view].height
-    size = fitted(whole, min(max(whole), LARGEST_PANEL))
-    comparison = Pane.of(scene, [(view, (0, 0, *whole))], size, crop, photos).compare()
-    panels = comparison.panels() | {
-        "render": shown(comparison.render),
-        "overlay": comparison.overlay(),
-    }
+    """Write a sheet of one view's target, render, difference and overlay, and its bare render.
+
+    Args:
+        view: The view's index in the scene.
+        number: The view's number in the names of the files.
+        photos: As for `CroppedViews.compare`.
+    """
+    full_size = scene.cameras[view].width, scene.cameras[view].height
+    size = scaled_size(full_size, min(max(full_size), MAX_PANEL_SIDE))
+    comparison = CroppedViews(scene, [view], [(0, 0, *full_size)], size, crop).compare(photos)
+    panels = comparison.panels()
+    panels |= {"render": to_display(comparison.render), "overlay": comparison.overlay()}
     sheet(panels, f"view {number}, at the start").save(folder / f"compare_{number:03}.png")
     rendering = render(scene, views=[view])
     save_image(folder / f"render_{number:03}.png", rendering.color[0], rendering.mask[0])
 
 
 def write_overlay(path: Path, scene: Scene, view: int, box: Box, crop: Crop) -> None:
-    """The scene, half transparent and outlined, over a part of a view's photo."""
-    size = fitted(box[2:], min(max(*box[2:], SMALLEST_OVERLAY), LARGEST_OVERLAY))
-    overlay = Pane.of(scene, [(view, box)], size, crop, photos=True).compare().overlay()
+    """Write the render, half transparent and outlined, over the `box` of one view's photo."""
+    size = scaled_size(box[2:], min(max(*box[2:], MIN_OVERLAY_SIDE), MAX_OVERLAY_SIDE))
+    overlay = CroppedViews(scene, [view], [box], size, crop).compare(photos=True).overlay()
     path.parent.mkdir(exist_ok=True)
     iio.imwrite(path, overlay[0], compress_level=1)
 
 
 @torch.enable_grad()
 def write_coverage(folder: Path, scene: Scene) -> None:
-    """For each fitted texture, how much of the images each texel makes: black for none."""
+    """Write a map of each fitted texture that is black where no view sees a texel.
+
+    A texel's coverage is the number of pixels that it contributes, which is the gradient of the
+    images' sum. White is the mean coverage, weighted by coverage so that unseen texels drop out.
+    """
     for name in (name for name in scene.leaves if name.endswith(".texture")):
-        probe = scene.copy()
-        probe.settings = RenderSettings()
+        probe = with_default_settings(scene)
         probe[name] = texels = torch.ones_like(scene[name], requires_grad=True)
         for view in range(len(scene.cameras)):
             render(probe, views=[view]).color[..., 0].sum().backward(inputs=[texels])
-        pixels = torch.zeros_like(texels)[..., 0] if texels.grad is None else texels.grad[..., 0]
-        typical = pixels.square().sum() / pixels.sum().clamp_min(1e-30)
+        coverage = (torch.zeros_like(texels) if texels.grad is None else texels.grad)[..., 0]
+        white = coverage.square().sum() / coverage.sum().clamp_min(1e-30)
         (folder / "coverage").mkdir(exist_ok=True)
         path = folder / "coverage" / f"{name.removesuffix('.texture')}.png"
-        iio.imwrite(path, to_bytes(pixels / typical.clamp_min(1e-30)))
+        iio.imwrite(path, to_bytes(coverage / white.clamp_min(1e-30)))

@@ -1,4 +1,4 @@
-"""report.html: one page that shows a run, made from its folder alone. Nothing here needs torch."""
+"""Writes report.html, a self-contained page made from a run folder alone. Imports no torch."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,16 +10,24 @@ import numpy as np
 from PIL import Image
 
 from . import curves
-from .templates import clipped, embedded, series, write_page
+from .encoding import file_uris
+from .files import read_json, read_rows
+from .templates import chart_series, truncate, write_page
 
-# Every part of the page has a limit, and together they stay under 20 MB.
-FRAME_BYTES, MOST_FRAMES = 7_000_000, 60
-PICTURE_BYTES, MOST_PICTURES = 800_000, 8
-"""For each of the four kinds."""
-MOST_TERMS, MOST_PARAMETERS, MOST_FACTS, MOST_ITEMS = 12, 48, 400, 24
-CONFIG_LETTERS = 100_000
+# Every part of the page has a limit, and together they keep it under 20 MB.
+MAX_FRAMES, MAX_FRAME_BYTES = 60, 7_000_000
+"""The limits on the progress frames, in all."""
+MAX_IMAGES, MAX_IMAGE_BYTES = 8, 800_000
+"""The limits on each of the `GALLERIES`."""
+MAX_TERMS, MAX_STAGES, MAX_LOSS_POINTS = 12, 100, 1200
+"""The limits on the loss chart's curves, on its stage markers, and on the points of a curve."""
+MAX_CHARTS, MAX_CHART_POINTS = 48, 200
+"""The limits on the parameters' charts, and on the points of a curve."""
+MAX_ROWS, MAX_CHILDREN = 400, 24
+"""The limits on the rows of a table, and on the entries of one list or mapping of result.json."""
+MAX_CONFIG_LENGTH = 100_000
 
-PICTURES = {
+GALLERIES = {
     "Overlay": "overlay/*.png",
     "Turntable": "turntable.gif",
     "Wireframe": "wireframe.png",
@@ -28,141 +36,130 @@ PICTURES = {
 
 
 def write_report(folder: str | Path, record: Mapping[str, Any] | None = None) -> Path:
-    """Write the page for a run folder, whole or not, and return its path.
+    """Write the page of a run folder, whether or not the run is complete, and return its path.
 
     Args:
         record: What result.json will hold, if that is yet to be written.
     """
     folder = Path(folder)
-    if record is None:
-        record = json.loads(_text(folder / "result.json") or "{}")
-    metrics, frames, final = curves.read_metrics(folder), frames_of(folder), _final(folder)
-    frames = _spread(frames, MOST_FRAMES)
-    terms = list(metrics)[len(curves.METRICS) :][:MOST_TERMS]
-    losses = dict(zip(metrics["step"].tolist(), metrics["loss"].tolist(), strict=True))
-    data = {
-        "panels": panels_of(frames[0]) if frames else None,
-        "frames": [
-            {"step": step, "loss": losses.get(step), "source": source}
-            for frame, source in zip(frames, embedded(frames, FRAME_BYTES), strict=True)
-            for step in [int(frame.stem) if frame.stem.isdigit() else None]
-        ],
-        "last": max(losses, default=0),
-        "stages": _spread(curves.stage_starts(metrics), 100),
-        "loss": [
-            series(name, metrics["step"], metrics[name], 1200)
-            for name in ["loss", *(terms if len(terms) > 1 else [])]
-        ],
-        "parameters": list(_traces(folder)),
-    }
+    record = record or read_json(folder / "result.json") or {}
+    config = folder / "config.yaml"
     return write_page(
         folder / "report.html",
         "report.html",
-        name=folder.resolve().name,
         record=record,
-        data=data,
-        pictures=dict(_pictures(folder)),
-        final=final,
-        facts=list(islice(_facts(record, ""), MOST_FACTS + 1)),
-        most_facts=MOST_FACTS,
-        config=clipped(_text(folder / "config.yaml"), CONFIG_LETTERS),
+        data=_script_data(folder),
+        galleries=list(_galleries(folder)),
+        final=list(_final_values(folder / "parameters.npz")),
+        facts=list(islice(_flatten(record, ""), MAX_ROWS + 1)),
+        max_facts=MAX_ROWS,
+        config=truncate(config.read_text("utf-8"), MAX_CONFIG_LENGTH) if config.exists() else "",
     )
 
 
-def frames_of(folder: Path) -> list[Path]:
-    """The progress pictures in order, with the final one last."""
+def progress_frames(folder: Path) -> list[Path]:
+    """Return a run's progress frames in the order of their steps, with final.png last."""
     numbered = (path for path in folder.glob("progress/*.png") if path.stem.isdecimal())
     return [*sorted(numbered, key=lambda path: int(path.stem)), *folder.glob("progress/final.png")]
 
 
-def panels_of(frame: Path) -> dict[str, int]:
-    """The layout that the reporter noted in a frame."""
+def panel_layout(frame: Path) -> dict[str, int]:
+    """Read where a progress frame's panels lie, as `pictures.sheet` recorded it."""
     with Image.open(frame) as image:
         return dict(json.loads(image.info["panels"]))
 
 
-def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8") if path.exists() else ""
+def _script_data(folder: Path) -> dict[str, Any]:
+    """Return what report.js draws: the progress frames and the charts."""
+    metrics = curves.read_metrics(folder)
+    losses = dict(zip(metrics["step"].tolist(), metrics["loss"].tolist(), strict=True))
+    names = ["loss", *curves.plotted_terms(metrics)[:MAX_TERMS]]
+    paths = _evenly_spaced(progress_frames(folder), MAX_FRAMES)
+    frames = []
+    for path, uri in file_uris(paths, MAX_FRAME_BYTES):
+        step = int(path.stem) if path.stem.isdigit() else None
+        frames.append({"step": step, "loss": losses.get(step), "source": uri})
+    return {
+        "panels": panel_layout(paths[0]) if paths else None,
+        "frames": frames,
+        "last": max(losses, default=0),
+        "stages": _evenly_spaced(curves.stage_starts(metrics), MAX_STAGES),
+        "loss": [chart_series(n, metrics["step"], metrics[n], MAX_LOSS_POINTS) for n in names],
+        "parameters": list(_parameter_charts(folder)),
+    }
 
 
-def _spread(items: list[Any], most: int) -> list[Any]:
-    count = min(len(items), most)
-    return [items[round(k)] for k in np.linspace(0, len(items) - 1, count)]
+def _evenly_spaced(items: list[Any], max_count: int) -> list[Any]:
+    return [items[round(k)] for k in np.linspace(0, len(items) - 1, min(len(items), max_count))]
 
 
-def _pictures(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    for title, pattern in PICTURES.items():
+def _galleries(folder: Path) -> Iterator[tuple[str, int, list[tuple[Path, str]]]]:
+    """Yield each gallery's title, its number of files, and the embedded ones with their URIs."""
+    for title, pattern in GALLERIES.items():
         if found := sorted(folder.glob(pattern)):
-            paths = _spread(found, MOST_PICTURES)
-            shown = zip((path.name for path in paths), embedded(paths, PICTURE_BYTES), strict=True)
-            yield title, {"shown": list(shown), "count": len(found)}
+            paths = _evenly_spaced(found, MAX_IMAGES)
+            yield title, len(found), list(file_uris(paths, MAX_IMAGE_BYTES))
 
 
-def _traces(folder: Path) -> Iterator[dict[str, Any]]:
-    """A chart for each parameter, and another for its angles."""
+def _parameter_charts(folder: Path) -> Iterator[dict[str, Any]]:
+    """Yield a chart for each parameter in parameters.csv, and a second for its Euler angles."""
     charts: dict[tuple[str, bool], dict[str, list[tuple[float, float]]]] = {}
-    for step, name, quantity, value in curves.read_rows(folder / "parameters.csv")[1:]:
-        lines = charts.setdefault((name, "about" in quantity), {})
-        lines.setdefault(quantity, []).append((float(step), float(value)))
-    for (name, angles), lines in islice(charts.items(), MOST_PARAMETERS):
-        tables = {quantity: np.array(points).T for quantity, points in lines.items()}
-        yield {
-            "title": clipped(name) + (", degrees" if angles else ""),
-            "lines": [
-                series(quantity, steps, np.unwrap(values, period=360) if angles else values, 200)
-                for quantity, (steps, values) in islice(tables.items(), curves.MOST_SINGLE)
-            ],
-        }
+    for step, name, quantity, value in read_rows(folder / "parameters.csv")[1:]:
+        chart = charts.setdefault((name, "about" in quantity), {})
+        chart.setdefault(quantity, []).append((float(step), float(value)))
+    for (name, is_angles), chart in islice(charts.items(), MAX_CHARTS):
+        lines = []
+        for quantity, points in islice(chart.items(), curves.MAX_COMPONENTS):
+            steps, values = np.array(points).T
+            values = np.unwrap(values, period=360) if is_angles else values
+            lines.append(chart_series(quantity, steps, values, MAX_CHART_POINTS))
+        yield {"title": truncate(name) + (", degrees" if is_angles else ""), "lines": lines}
 
 
-def _final(folder: Path) -> list[tuple[str, str, str]]:
-    """The name, shape and value of each parameter."""
-    if not (path := folder / "parameters.npz").exists():
-        return []
-    rows = []
+def _final_values(path: Path) -> Iterator[tuple[str, tuple[int, ...], str]]:
+    """Yield the name, shape and value of each array. One larger than a pose gives statistics."""
+    if not path.exists():
+        return
     with np.load(path, allow_pickle=False) as arrays:
-        for name in arrays.files[:MOST_FACTS]:
-            if (value := arrays[name]).size <= 16 and value.ndim <= 2:
-                text = _shown(value.tolist())
+        for name, value in islice(arrays.items(), MAX_ROWS):
+            if value.size <= 16 and value.ndim <= 2:
+                text = _format(value.tolist())
             else:
-                own = curves.summary(name, value) | {"min": value.min(), "max": value.max()}
-                text = ",  ".join(f"{label} {number:.4g}" for label, number in own.items())
-            rows.append(
-                (clipped(name), " \N{MULTIPLICATION SIGN} ".join(map(str, value.shape)), text)
-            )
-    return rows
+                numbers = curves.summarize(name, value) | {"min": value.min(), "max": value.max()}
+                text = ",  ".join(f"{label} {number:.4g}" for label, number in numbers.items())
+            yield truncate(name), value.shape, text
 
 
-def _facts(value: Any, name: str) -> Iterator[tuple[str, str]]:
-    """Any JSON as rows of a dotted name and a text."""
-    if isinstance(value, Mapping) or (isinstance(value, list) and not _is_matrix(value)):
+def _flatten(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Flatten any JSON into rows of a dotted name and a text. The root's `name` is empty."""
+    if isinstance(value, Mapping) or (isinstance(value, list) and not _is_small_array(value)):
         items = list(value.items() if isinstance(value, Mapping) else enumerate(value))
-        most = MOST_ITEMS if name else len(items)
-        # Short entries come first, so that a long one cannot crowd them out.
-        for key, item in items[:most] if name else sorted(items, key=_is_long):
-            yield from _facts(item, f"{name}.{key}" if name else str(key))
-        if len(items) > most:
-            yield clipped(name), f"and {len(items) - most} more, in result.json"
+        if name:
+            kept = items[:MAX_CHILDREN]
+        else:  # Long entries go last, so that they cannot crowd out the short ones.
+            kept = sorted(items, key=lambda item: len(str(item[1])) > 2000)
+        for key, item in kept:
+            yield from _flatten(item, f"{name}.{key}" if name else str(key))
+        if len(items) > len(kept):
+            yield truncate(name), f"and {len(items) - len(kept)} more, in result.json"
     elif value not in ("", []):
-        yield clipped(name), clipped(_shown(value), 600)
+        yield truncate(name), truncate(_format(value), 600)
 
 
-def _is_long(item: tuple[Any, Any]) -> bool:
-    return len(str(item[1])) > 2000
-
-
-def _is_matrix(items: list[Any]) -> bool:
+def _is_small_array(items: list[Any]) -> bool:
+    """Return whether a list is a vector, or a matrix of up to four rows, and so fills one cell."""
     rows = items if all(isinstance(item, list) for item in items) else [items]
     return len(rows) <= 4 and not any(isinstance(x, list | Mapping) for row in rows for x in row)
 
 
-def _shown(value: Any) -> str:
+def _format(value: Any) -> str:
+    """Format a scalar, a vector, or a matrix with its columns aligned."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
     if not isinstance(value, list):
-        return (
-            f"{value:.6g}" if isinstance(value, float) else "none" if value is None else str(value)
-        )
+        return "none" if value is None else str(value)
     if value and isinstance(value[0], list):
-        cells = [[_shown(x) for x in row] for row in value]
+        cells = [[_format(x) for x in row] for row in value]
         widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
         return "\n".join("  ".join(map(str.rjust, row, widths)) for row in cells)
-    return ", ".join(map(_shown, value))
+    return ", ".join(map(_format, value))

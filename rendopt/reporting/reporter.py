@@ -1,38 +1,45 @@
-"""Writes a run's pictures and curves as it goes, on a thread of its own."""
+"""Writes a fit's CSV logs and progress frames as it runs, on a background thread."""
 
-import contextlib
-import json
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+import numpy as np
 import torch
-from PIL import Image
-from PIL.PngImagePlugin import PngInfo
-from torch import Tensor
+from PIL import Image, PngImagePlugin
 
 from ..errors import FitError
 from ..optim.records import Outcome, Step
-from . import curves
-from .pictures import GAP, LINE
-from .report import frames_of
+from .curves import METRICS_COLUMNS, PARAMETERS_COLUMNS, plot_loss, read_metrics, summarize
+from .encoding import encode_gif
+from .files import append_rows, escape_formula, read_rows, truncate_rows
+from .report import progress_frames
 from .window import Window
 
-MOST_WAITING = 16
-"""Pictures that may wait to be written. Past that the loop waits, so memory stays flat."""
-MOST_ROWS = 4096
-"""Vertices or texels that stand for all of a parameter's."""
+MAX_PENDING = 16
+"""When this many writes are queued the fit waits for the writer, so that memory stays flat."""
+FLUSH_STEPS = 100
+"""The CSV logs are flushed this often, because late in a fit the frames are far apart."""
+SAMPLE_ROWS = 4096
+"""About this many vertices or texels give the statistics of a large parameter, for a cheap copy."""
+FIRST_FRAME_MS, FRAME_MS, LAST_FRAME_MS = 700, 110, 1600
+"""The frame times of progress.gif, which pauses on the start and on the result."""
 
 
-class Reporter:
-    """The loop's thread only renders the few views that are shown. The rest happens off it.
+class Reporter(AbstractContextManager["Reporter"]):
+    """An observer that writes metrics.csv, parameters.csv, progress/, progress.gif and loss.png.
+
+    The fit's thread only renders the few views that are shown. A writer thread does the rest.
 
     Args:
-        terms: The names of the losses, over all stages.
-        values: Gives the parameters by dotted name, for parameters.csv.
-        resume_at: Continue the folder of a run that was cut off, which sees this step next.
+        window: The views that the progress frames show.
+        terms: The names of the loss terms of all stages, which become columns of metrics.csv.
+        values: Returns the current parameters by dotted name, for parameters.csv.
+        resume_at: The next step of a resumed run. The folder is rewound to just before it. If
+            metrics.csv has a header already, its columns are used in place of `terms`.
     """
 
     def __init__(
@@ -40,23 +47,23 @@ class Reporter:
         folder: Path,
         window: Window,
         terms: list[str],
-        values: Callable[[], Mapping[str, Tensor]] = dict,
+        values: Callable[[], Mapping[str, torch.Tensor]] = dict,
         resume_at: int | None = None,
     ) -> None:
-        self._folder, self._window, self._terms, self._values = folder, window, terms, values
-        # The writer empties these, so that Ctrl-C can neither lose a row nor repeat it.
+        self._folder = folder
+        self._window = window
+        self._terms = terms
+        self._values = values
+        # Only the writer empties these two queues, so Ctrl-C can neither lose a row nor repeat it.
         self._steps: deque[Step] = deque()
-        self._traces: deque[tuple[int, str, Any]] = deque()
+        self._samples: deque[tuple[int, str, Any]] = deque()
         self._next_frame = 0
         self._failed = False
-        self._waiting: deque[Future[None]] = deque()
+        self._pending: deque[Future[None]] = deque()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="rendopt-reporter")
         (folder / "progress").mkdir(exist_ok=resume_at is not None)
         if resume_at is not None:
             self._rewind(resume_at)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         with self._writer:
@@ -64,23 +71,24 @@ class Reporter:
         self._collect()
 
     def observe(self, step: Step) -> None:
+        """Log the step's losses and, when they are due, its parameters and a progress frame."""
         self._steps.append(step)
-        # Most of the motion comes early, so values and frames start dense and thin out.
+        # Most of the motion comes early, so the interval grows with the step, from 1 to 32.
         if step.index % min(2 ** (step.index // 16).bit_length(), 32) == 0:
             with torch.no_grad():
-                self._traces.extend((step.index, k, _sample(v)) for k, v in self._values().items())
+                self._samples.extend((step.index, k, _sample(v)) for k, v in self._values().items())
         if step.index >= self._next_frame:
             self._next_frame = _frame_after(step.index)
-            self._frame(f"{step.index:06}.png", f"step {step.index}    loss {step.loss:.2e}")
-        elif step.index % 100 == 0:
+            self._add_frame(f"{step.index:06}.png", f"step {step.index}    loss {step.loss:.2e}")
+        elif step.index % FLUSH_STEPS == 0:
             self.later(lambda: None)
 
     def finish(self, outcome: Outcome) -> None:
-        """Add the best state, which the scene now holds, and make the animation and the plot."""
+        """Add a frame of the best state, which the scene now holds, the animation and the plot."""
         caption = f"best of {outcome.steps} steps    loss {outcome.final_loss:.2e}"
-        with contextlib.suppress(FitError):  # The renderer may be what ended the fit.
-            self._frame("final.png", caption)
-        self.later(self._conclude)
+        with suppress(FitError):  # The renderer may be what ended the fit.
+            self._add_frame("final.png", caption)
+        self.later(self._write_animation_and_plot)
 
     def later(self, work: Callable[[], object]) -> None:
         """Run `work` on the writer's thread, once all rows and frames so far are written.
@@ -89,54 +97,53 @@ class Reporter:
         No work is done after it, so nothing on disk can depend on what is missing.
         """
         self._collect()
-        self._waiting.append(self._writer.submit(self._write, work))
+        self._pending.append(self._writer.submit(self._flush_and_run, work))
 
     def _collect(self) -> None:
-        while self._waiting and (self._waiting[0].done() or len(self._waiting) >= MOST_WAITING):
-            self._waiting[0].exception()  # Waits, and may be interrupted.
-            self._waiting.popleft().result()
+        """Raise the error of any finished write, and wait while the queue is full."""
+        while self._pending and (self._pending[0].done() or len(self._pending) >= MAX_PENDING):
+            self._pending[0].exception()  # Ctrl-C during this wait leaves the write in the queue.
+            self._pending.popleft().result()
 
-    def _write(self, work: Callable[[], object]) -> None:
+    def _flush_and_run(self, work: Callable[[], object]) -> None:
         if self._failed:
             return
-        self._failed = True
-        rows = (
-            [step.index, step.stage, round(step.seconds, 4), step.loss]
-            + [step.terms.get(term) for term in self._terms]
-            for step in _drained(self._steps)
+        self._failed = True  # It stays so if anything below raises.
+        metrics = (
+            [s.index, s.stage, round(s.seconds, 4), s.loss, *map(s.terms.get, self._terms)]
+            for s in _drain(self._steps)
         )
-        curves.append_rows(self._folder / "metrics.csv", [*curves.METRICS, *self._terms], rows)
-        traces = (
+        append_rows(self._folder / "metrics.csv", [*METRICS_COLUMNS, *self._terms], metrics)
+        parameters = (
             (index, name, quantity, float(f"{number:.7g}"))
-            for index, name, value in _drained(self._traces)
-            for quantity, number in curves.summary(name, value).items()
+            for index, name, value in _drain(self._samples)
+            for quantity, number in summarize(name, value).items()
         )
-        curves.append_rows(self._folder / "parameters.csv", curves.TRACES, traces)
+        append_rows(self._folder / "parameters.csv", PARAMETERS_COLUMNS, parameters)
         work()
         self._failed = False
 
-    def _frame(self, name: str, caption: str) -> None:
+    def _add_frame(self, name: str, caption: str) -> None:
         comparison = self._window.compare()
+        path = self._folder / "progress" / name
+        self.later(lambda: _save_sheet(self._window.draw(comparison, caption), path))
 
-        def save() -> None:
-            page = self._window.draw(comparison, caption)
-            layout = _layout(page, len(comparison.target))
-            page.save(self._folder / "progress" / name, compress_level=1, pnginfo=layout)
-
-        self.later(save)
-
-    def _conclude(self) -> None:
-        if frames := frames_of(self._folder):
-            _animate(frames, self._folder / "progress.gif")
-        if self._next_frame:
-            curves.plot(self._folder)
+    def _write_animation_and_plot(self) -> None:
+        if frames := progress_frames(self._folder):
+            (self._folder / "progress.gif").write_bytes(_animation(frames))
+        if self._next_frame:  # At least one step was observed.
+            plot_loss(read_metrics(self._folder)).save(self._folder / "loss.png", compress_level=1)
 
     def _rewind(self, step: int) -> None:
+        """Remove all that was written from `step` on, and adopt the columns of metrics.csv."""
         for name in ("report.html", "loss.png", "progress.gif", "progress/final.png"):
             (self._folder / name).unlink(missing_ok=True)
         for name in ("metrics.csv", "parameters.csv"):
-            curves.drop_rows(self._folder / name, step)
-        for frame in frames_of(self._folder):
+            truncate_rows(self._folder / name, step)
+        if rows := read_rows(self._folder / "metrics.csv"):
+            unescaped = {escape_formula(term): term for term in self._terms}
+            self._terms = [unescaped.get(cell, cell) for cell in rows[0][len(METRICS_COLUMNS) :]]
+        for frame in progress_frames(self._folder):
             if int(frame.stem) >= step:
                 frame.unlink()
             else:
@@ -144,42 +151,33 @@ class Reporter:
 
 
 def _frame_after(step: int) -> int:
+    """Return the step of the next frame. The gaps grow geometrically, as most motion is early."""
     return step + 1 + step // 3
 
 
-def _drained(queue: deque[Any]) -> Iterator[Any]:
+def _drain(queue: deque[Any]) -> Iterator[Any]:
     return (queue.popleft() for _ in range(len(queue)))
 
 
-def _sample(value: Tensor) -> Any:
-    """A small copy: all of a value, or evenly spread vertices or texels."""
-    if value.numel() > 16 * MOST_ROWS and value.shape[-2:] != (4, 4):
+def _sample(value: torch.Tensor) -> Any:
+    """Copy a parameter to NumPy: all of it or, if it is large, evenly spread vertices or texels."""
+    if value.numel() > 16 * SAMPLE_ROWS and value.shape[-2:] != (4, 4):
         rows = value.reshape(-1, 3 if value.shape[-1] == 3 else 1)
-        value = rows[:: len(rows) // MOST_ROWS | 1]
+        # An odd stride does not keep to the same columns of a power-of-two texture.
+        value = rows[:: len(rows) // SAMPLE_ROWS | 1]
     return value.detach().to("cpu", copy=True).numpy()
 
 
-def _layout(page: Image.Image, views: int) -> PngInfo:
-    """Where a sheet's panels lie, for the pages that cut them out."""
-    width, height = (page.width - GAP) // 3 - GAP, (page.height - 2 * LINE + GAP) // views - GAP
-    panels = {"sheet": page.width, "gap": GAP, "top": LINE, "width": width, "height": height}
-    (info := PngInfo()).add_text("panels", json.dumps(panels | {"views": views}))
-    return info
+def _save_sheet(sheet: Image.Image, path: Path) -> None:
+    """Save a PNG with the sheet's layout in a text chunk, for the pages that cut panels out."""
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add_text("panels", sheet.info["panels"])
+    sheet.save(path, compress_level=1, pnginfo=chunks)
 
 
-def _animate(frames: list[Path], path: Path) -> None:
-    def load(frame: Path) -> Image.Image:
-        with Image.open(frame) as image:
-            return image.convert("RGB")
-
-    # One palette for all frames keeps still areas from flickering, and the file small.
-    first, last = load(frames[0]), load(frames[-1])
-    both = Image.new("RGB", (first.width, 2 * first.height))
-    both.paste(first)
-    both.paste(last, (0, first.height))
-    palette = both.quantize(255, Image.Quantize.FASTOCTREE)
-    images = (load(frame).quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
-    durations = [700, *[110] * (len(frames) - 2), 1600][-len(frames) :]
-    next(images).save(
-        path, save_all=True, append_images=images, duration=durations, loop=0, optimize=False
-    )
+def _animation(frames: list[Path]) -> bytes:
+    """Encode progress frames as a GIF, with the colours of the first and the last."""
+    ends = Image.fromarray(np.vstack([np.array(Image.open(frames[k])) for k in (0, -1)]))
+    palette = ends.quantize(255, Image.Quantize.FASTOCTREE)
+    durations = [FIRST_FRAME_MS, *[FRAME_MS] * (len(frames) - 2), LAST_FRAME_MS][-len(frames) :]
+    return encode_gif(map(Image.open, frames), palette, durations)

@@ -1,11 +1,17 @@
-"""A result in a few lines of text."""
+"""Summarises a fit's result in a few lines of text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
-RESIDUALS = {
+SCORE_FORMATS = {
+    "iou": "mask IoU {:.3f}",
+    "psnr": "PSNR {:.1f} dB",
+    "depth": "depth {:.3g} off",
+    "surface_distance": "{[rms]:.3g} RMS from the target's surface",
+}
+RESIDUAL_FORMATS = {
     "outline": "outline {:.2f} px off",
     "edges": "edges {:.2f} px off",
     "depth": "depth {:.3g} off",
@@ -14,48 +20,39 @@ RESIDUALS = {
 
 
 def summary(record: Mapping[str, Any], parameters: Mapping[str, Tensor]) -> str:
-    """`record` is what result.json holds."""
-    status, loss = record["status"].capitalize(), record["loss"]
+    """Describe the contents of result.json, `record`, and the fitted values by dotted name."""
+    status = record["status"].capitalize()
     lines = [f"{status} after {record['steps']} steps in {record['seconds']:.1f} s"]
-    if None not in loss.values():
-        lines[0] += f": loss {loss['first']:.3g} -> {loss['final']:.3g}"
+    if None not in record["loss"].values():
+        lines[0] += ": loss {first:.3g} -> {final:.3g}".format(**record["loss"])
     if frames := record.get("frames"):
-        lines.append(f"  {len(frames)} frames; this is the last")
-    for name, value in parameters.items():
-        if name.endswith(".faces"):
-            continue
-        if name.endswith(".vertices"):
-            lines.append(f"  {name.removesuffix('.vertices')}: remeshed to {len(value):,} vertices")
-        elif value.numel() <= 4:
-            lines.append(f"  {name} = {', '.join(f'{x:.5g}' for x in value.flatten().tolist())}")
-        elif value.shape == (4, 4):
-            lines.append(f"  {name} =")
-            lines += ["  " + "".join(f"{x:12.6g}" for x in row) for row in value.tolist()]
-        else:
-            lines.append(f"  {name}: {' x '.join(map(str, value.shape))} values, in parameters.npz")
-    for name, own in record["objects"].items():
-        if facts := list(_facts(own)):
-            lines.append(f"  {name}: {', '.join(facts)}")
-        if count := len(own.get("alternatives", ())):
-            others = (
-                "another distinct pose fits" if count == 1 else f"{count} other distinct poses fit"
-            )
-            lines.append(f"  {name}: {others} equally well; see `alternatives` in result.json")
-    for own in record.get("held_out", ()):
-        lines.append(f"  held-out view {own['view']}: {', '.join(_facts(own))}")
-    return "\n".join(lines)
+        lines.append(f"{len(frames)} frames; this is the last")
+    lines += [_value(name, parameters[name]) for name in parameters if not name.endswith(".faces")]
+    for name, entry in record["objects"].items():
+        if scores := _scores(entry):
+            lines.append(f"{name}: {scores}")
+        if count := len(entry.get("alternatives", ())):
+            fit = f"{count} other distinct poses fit" if count > 1 else "another distinct pose fits"
+            lines.append(f"{name}: {fit} equally well; see `alternatives` in result.json")
+    for entry in record.get("held_out", ()):
+        lines.append(f"held-out view {entry['view']}: {_scores(entry)}")
+    return "\n  ".join(lines)
 
 
-def _facts(own: Mapping[str, Any]) -> Iterator[str]:
-    if "iou" in own:
-        yield f"mask IoU {own['iou']:.3f}"
-    if "psnr" in own:
-        yield f"PSNR {own['psnr']:.1f} dB"
-    if "depth" in own:
-        yield RESIDUALS["depth"].format(own["depth"])
-    if "surface_distance" in own:
-        yield f"{own['surface_distance']['rms']:.3g} RMS from the target's surface"
-    residuals = own.get("residuals", {})
-    yield from (
-        words.format(residuals[cue]) for cue, words in RESIDUALS.items() if cue in residuals
-    )
+def _value(name: str, value: Tensor) -> str:
+    if name.endswith(".vertices"):
+        return f"{name.removesuffix('.vertices')}: remeshed to {len(value):,} vertices"
+    if value.numel() <= 4:
+        return f"{name} = {', '.join(f'{x:.5g}' for x in value.flatten().tolist())}"
+    if value.shape == (4, 4):
+        rows = ("".join(f"{x:12.6g}" for x in row) for row in value.tolist())
+        return "\n  ".join([f"{name} =", *rows])
+    return f"{name}: {' x '.join(map(str, value.shape))} values, in parameters.npz"
+
+
+def _scores(entry: Mapping[str, Any]) -> str:
+    """List the scores and residuals of one object, or of one held-out view, in result.json."""
+    residuals = entry.get("residuals", {})
+    phrases = [text.format(entry[key]) for key, text in SCORE_FORMATS.items() if key in entry]
+    phrases += [text.format(residuals[k]) for k, text in RESIDUAL_FORMATS.items() if k in residuals]
+    return ", ".join(phrases)

@@ -1,4 +1,4 @@
-"""Pictures of a fitted shape from all round, and of its triangles."""
+"""Shows a fitted shape as a turntable animation and as a wireframe."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,91 +9,100 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..names import CAMERA_KINDS, CAMERAS
-from ..rendering.lighting import unit
 from ..rendering.raster.fragments import Fragments
 from ..rendering.render import rasterize
 from ..scene.camera import Camera, orbit
 from ..scene.scene import Scene
-from ..scene.settings import RenderSettings
-from .pictures import shown
+from .encoding import encode_gif
+from .pictures import rgba, to_display
+from .window import headlight, with_default_settings
 
-FRAMES, FRAME_SIDE, WIREFRAME_SIDE = 18, 288, 1024
-CLAY, WIRE = 0.6, 0.02
+FRAMES, FRAME_SIDE, FRAME_MS = 18, 288, 180
+"""The turntable's frames: their number, their side in pixels, and their time in milliseconds.
+They are few and small, because every remeshing fit pays for them."""
+WIREFRAME_SIDE = 1024
+CLAY_GREY, WIRE_GREY = 0.6, 0.02
+"""The linear albedo of the untextured shape, and the linear colour of its edges. Clay takes the
+square of the headlight, for contrast, because shading alone must show its relief."""
+WIRE_HALF_WIDTH = 0.35
+"""Edges are under a pixel wide, so that the faces of a fine mesh still show between them."""
 
 
 @torch.no_grad()
 def write_turntable(folder: Path, scene: Scene) -> None:
-    """The look beside the bare shape, or the shape alone if it has one colour."""
+    """Write turntable.gif: a clay render and, if there are textures or vertex colours, those."""
     looks = [scene.look(name) for name in scene.objects]
-    painted = any(own is not None or any(m.texture is not None for m in ms) for ms, own in looks)
+    has_vertex_colors = any(colors is not None for _, colors in looks)
+    has_textures = any(m.texture is not None for materials, _ in looks for m in materials)
+    colored = has_vertex_colors or has_textures
     frames = []
-    for camera in _ring(scene, FRAMES, FRAME_SIDE):
-        fragments = _fragments(scene, camera)
-        light = _headlight(fragments)
-        panels = [fragments.albedo * (0.5 + 0.5 * light)] if painted else []
-        frames.append(_picture(fragments, *panels, CLAY * light.expand(-1, 3)))
-    palette = (
-        frames[0].quantize(255, Image.Quantize.FASTOCTREE) if painted else frames[0].quantize(64)
-    )
-    first, *rest = (own.quantize(palette=palette, dither=Image.Dither.NONE) for own in frames)
-    first.save(
-        folder / "turntable.gif",
-        save_all=True,
-        append_images=rest,
-        duration=180,
-        loop=0,
-        optimize=False,
-    )
+    for camera in _orbit_cameras(scene, FRAMES, FRAME_SIDE):
+        fragments = _rasterize_from(scene, camera)
+        light = headlight(fragments)
+        panels = [fragments.albedo * light] if colored else []
+        frames.append(_side_by_side(fragments, *panels, CLAY_GREY * light**2))
+    # The octree is faster, but gives greys so few levels that clay alone would show bands.
+    palette = frames[0].quantize(255, Image.Quantize.FASTOCTREE if colored else None)
+    (folder / "turntable.gif").write_bytes(encode_gif(frames, palette, FRAME_MS))
 
 
 @torch.no_grad()
 def write_wireframe(folder: Path, scene: Scene) -> None:
-    (camera,) = _ring(scene, 1, WIREFRAME_SIDE)
-    fragments = _fragments(scene, camera)
-    corners = torch.cat([scene.vertices(n)[own.mesh.faces] for n, own in scene.objects.items()])
+    """Write wireframe.png: a clay render with the visible edges of its triangles."""
+    (camera,) = _orbit_cameras(scene, 1, WIREFRAME_SIDE)
+    fragments = _rasterize_from(scene, camera)
+    corners = torch.cat([scene.vertices(n)[obj.mesh.faces] for n, obj in scene.objects.items()])
     a, b, c = (corners / scene.size).unbind(1)
     sides = torch.stack([b - c, c - a, a - b], dim=1).norm(dim=2)
     heights = torch.linalg.cross(b - a, c - a).norm(dim=1, keepdim=True) / sides.clamp_min(1e-12)
-    # Each corner holds its height over the opposite edge, so a sample gets its distance from each.
-    rows = torch.arange(heights.numel()).view(-1, 3)
-    gaps = fragments.interpolate(heights.diag_embed().view(-1, 3), rows).amin(1, keepdim=True)
-    pixels = gaps * scene.size * float(camera.K[0, 0]) / fragments.to_eye.norm(dim=1, keepdim=True)
-    color = torch.where(pixels < 0.35, WIRE, CLAY * _headlight(fragments)).expand(-1, 3)
-    _picture(fragments, color).save(folder / "wireframe.png", compress_level=1)
+    # A barycentric weight times its corner's height is the distance to the opposite edge.
+    indices = torch.arange(heights.numel()).view(-1, 3)
+    distances = fragments.interpolate(heights.diag_embed().view(-1, 3), indices)
+    pixels_per_size = scene.size * float(camera.K[0, 0]) / fragments.to_eye.norm(dim=1)
+    on_edge = distances.amin(1) * pixels_per_size < WIRE_HALF_WIDTH
+    grey = torch.where(on_edge[:, None], WIRE_GREY, CLAY_GREY * headlight(fragments) ** 2)
+    _side_by_side(fragments, grey).save(folder / "wireframe.png", compress_level=1)
 
 
-def _ring(scene: Scene, count: int, side: int) -> list[Camera]:
-    """It starts beside the first camera, and goes round the way up that the cameras suggest."""
-    rotations = scene["cameras.pose"][:, :3, :3].cpu()
-    # Cameras that are held level all have their x axis at right angles to it.
-    ups = -rotations[:, 1] * (rotations[:, 1] @ rotations[0, 1]).sign()[:, None]
-    up = torch.linalg.eigh(rotations[:, 0].T @ rotations[:, 0] - 0.1 * ups.T @ ups)[1][:, 0]
-    up, start = up * (up @ ups[0]).sign(), -rotations[0, 0]
-    if len(rotations) > 4:  # A ring of them goes round it however they are held, and looks down.
-        spreads, ways = torch.linalg.eigh(rotations[:, 2].T.cov())
-        if spreads[0] < 0.02 * spreads[1] and abs(ways[:, 0] @ up) < 0.5:
-            up = -ways[:, 0] * (ways[:, 0] @ rotations[:, 2].sum(0) + 1e-9).sign()
-            start = torch.linalg.cross(up, rotations[0, 2])
-    left = normalize(start - up * (up @ start), dim=0)
-    axes = torch.stack([left, up, torch.linalg.cross(left, up)])
+def _orbit_cameras(scene: Scene, count: int, side: int) -> list[Camera]:
+    """Return square cameras that circle the objects from a little above, with a 30° view."""
+    axes = _upright_axes(*scene["cameras.pose"][:, :3, :3].cpu().unbind(1))
     points = torch.cat([scene.vertices(name) for name in scene.objects]).cpu().double() @ axes.T
-    return [replace(own, R=own.R @ axes) for own in orbit(points, count, side, side, 30, [15])]
+    cameras = orbit(points, count, side, side, 30, [15])
+    return [replace(camera, R=camera.R @ axes) for camera in cameras]
 
 
-def _fragments(scene: Scene, camera: Camera) -> Fragments:
-    own = scene.copy()
-    own.settings = RenderSettings()
+def _upright_axes(rights: Tensor, downs: Tensor, forwards: Tensor) -> Tensor:
+    """Estimate which way is up from the (views, 3) x, y and z axes of the cameras in the world.
+
+    Returns a (3, 3) rotation whose rows are the first camera's left, up, and their cross product.
+    """
+    # Level cameras all have their x axis at right angles to up. Where that leaves a choice, a
+    # weak term prefers the cameras' own up.
+    ups = -downs * (downs @ downs[0]).sign()[:, None]
+    up = torch.linalg.eigh(rights.T @ rights - 0.1 * ups.T @ ups).eigenvectors[:, 0]
+    up = up * (up @ ups[0]).sign()
+    left = -rights[0]
+    if len(forwards) > 4:
+        # The directions of a ring of cameras lie in a plane, however the cameras are rolled. If
+        # its normal is over 60° from the estimate it wins, signed so that they look down.
+        variances, directions = torch.linalg.eigh(forwards.T.cov())
+        normal = directions[:, 0]
+        if variances[0] < 0.02 * variances[1] and abs(normal @ up) < 0.5:
+            up = -normal * (normal @ forwards.sum(0) + 1e-9).sign()
+            left = torch.linalg.cross(up, forwards[0])
+    left = normalize(left - up * (up @ left), dim=0)
+    return torch.stack([left, up, torch.linalg.cross(left, up)])
+
+
+def _rasterize_from(scene: Scene, camera: Camera) -> Fragments:
+    scene = with_default_settings(scene)
     for kind in CAMERA_KINDS:
-        own.unbind(f"{CAMERAS}.{kind}")
-    return rasterize(own.seen_by([camera]))
+        scene.unbind(f"{CAMERAS}.{kind}")
+    return rasterize(scene.seen_by([camera]))
 
 
-def _headlight(fragments: Fragments) -> Tensor:
-    return 0.08 + 0.92 * (fragments.normal * unit(fragments.to_eye)).sum(1, keepdim=True).square()
-
-
-def _picture(fragments: Fragments, *colors: Tensor) -> Image.Image:
-    panels = [
-        torch.cat([image, mask[..., None]], -1)[0] for image, mask in map(fragments.resolve, colors)
-    ]
-    return Image.fromarray(shown(torch.cat(panels, dim=1).cpu()))
+def _side_by_side(fragments: Fragments, *colors: Tensor) -> Image.Image:
+    """Resolve each (fragments, 3) colour or (fragments, 1) grey to a panel of one image."""
+    panels = [rgba(*fragments.resolve(color.expand(-1, 3)))[0] for color in colors]
+    return Image.fromarray(to_display(torch.cat(panels, dim=1).cpu()))

@@ -1,7 +1,7 @@
-"""What the pictures of a fit show."""
+"""Renders crops of a scene's views for display, beside the same crops of their targets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 
 import torch
 from PIL import Image
@@ -10,93 +10,104 @@ from ..objectives.regions import shaped
 from ..objectives.targets import Picture
 from ..rendering.lighting import unit
 from ..rendering.protocol import Rendering
+from ..rendering.raster.fragments import Fragments
 from ..rendering.render import rasterize_through, render_through
 from ..rendering.viewport import Box, Viewport
 from ..scene.camera import Camera
 from ..scene.scene import Scene
 from ..scene.settings import RenderSettings
-from .pictures import Comparison, sheet
+from .pictures import Comparison, scaled_size, sheet
 
-MOST_VIEWS = 3
 PANEL_SIDES = (288, 224, 224)
-"""The longer side of a panel, for one view and for more."""
+"""The longer side of a progress frame's panels, in pixels, for one, two and three views. A frame
+shows no more views than that, so that it stays cheap to render."""
 
 Crop = Callable[[int, Box, int, int], Picture]
-"""A part of one view's target, at a width and a height."""
+"""Given a view, a box in its pixels, a width and a height, returns that crop of its target."""
 
 
-@dataclass(frozen=True)
-class Pane:
-    """Parts of some of a scene's views, at one size, with their targets."""
+class CroppedViews:
+    """Crops of some views of a scene, all resampled to one size, and their targets.
 
-    scene: Scene
-    views: list[int]
-    boxes: list[Box]
-    size: tuple[int, int]
-    pictures: list[Picture]
-    photos: bool
-    """Whether the targets are photos that only the poses are fitted to."""
+    Args:
+        views: The indices of the views.
+        boxes: For each of them, a box in its pixels, which grows to the aspect ratio of `size`.
+        size: The width and height of every crop, in pixels.
+    """
 
-    @classmethod
-    def of(
-        cls,
-        scene: Scene,
-        boxes: Sequence[tuple[int, Box]],
-        size: tuple[int, int],
-        crop: Crop,
-        photos: bool,
-    ) -> "Pane":
-        views, own = [view for view, _ in boxes], [shaped(box, *size) for _, box in boxes]
-        pictures = [crop(view, box, *size) for view, box in zip(views, own, strict=True)]
-        return cls(scene, views, own, size, pictures, photos)
+    def __init__(
+        self, scene: Scene, views: list[int], boxes: list[Box], size: tuple[int, int], crop: Crop
+    ) -> None:
+        boxes = [shaped(box, *size) for box in boxes]
+        self._scene = scene
+        self._viewport = partial(Viewport.cropped, scene, views, boxes, *size)  # Cameras may move.
+        self._targets = [crop(view, box, *size) for view, box in zip(views, boxes, strict=True)]
 
     @torch.no_grad()
-    def compare(self) -> Comparison:
-        viewport = Viewport.cropped(self.scene, self.views, self.boxes, *self.size)
-        if not self.photos:
-            return Comparison.of(render_through(self.scene, viewport), self.pictures)
-        size = min(placed.size for placed in self.scene.objects.values())
-        return Comparison.over_photos(headlit(self.scene, viewport), self.pictures, size)
+    def compare(self, photos: bool) -> Comparison:
+        """Render the scene as it is now, and pair it with the targets.
+
+        Args:
+            photos: Whether the targets are photos that only poses are fitted to. The objects are
+                then lit by a headlight, and not by the scene's lights.
+        """
+        viewport = self._viewport()
+        if not photos:
+            return Comparison.of(render_through(self._scene, viewport), self._targets)
+        size = min(instance.size for instance in self._scene.objects.values())
+        return Comparison.over_photos(_render_headlit(self._scene, viewport), self._targets, size)
 
 
 class Window:
-    """The few views of a fit that its pictures show. Their number and size never change."""
+    """The few views that a fit's progress frames show. Their number and size never change.
+
+    Args:
+        photos: As for `CroppedViews.compare`. The panels are then square.
+    """
 
     def __init__(self, cameras: Sequence[Camera], photos: bool) -> None:
-        self._rows, self._photos = min(len(cameras), MOST_VIEWS), photos
+        self._count = min(len(cameras), len(PANEL_SIDES))
+        self._photos = photos
         canvas = max(camera.width for camera in cameras), max(camera.height for camera in cameras)
-        self._size = fitted((1, 1) if photos else canvas, PANEL_SIDES[self._rows - 1])
+        self._size = scaled_size((1, 1) if photos else canvas, PANEL_SIDES[self._count - 1])
 
     def aim(self, scene: Scene, region: Callable[[int], Box], crop: Crop) -> None:
-        views = [k * len(scene.cameras) // self._rows for k in range(self._rows)]
-        boxes = [(view, region(view)) for view in views]
-        self._pane = Pane.of(scene, boxes, self._size, crop, self._photos)
+        """Select evenly spaced views of a scene, each cropped to the box ``region(view)``."""
+        views = [k * len(scene.cameras) // self._count for k in range(self._count)]
+        self._crops = CroppedViews(scene, views, list(map(region, views)), self._size, crop)
 
     def compare(self) -> Comparison:
-        return self._pane.compare()
+        """Render the selected views. This reads the scene, so it belongs on the fit's thread."""
+        return self._crops.compare(self._photos)
 
     def draw(self, comparison: Comparison, caption: str) -> Image.Image:
+        """Lay a comparison out as a progress frame. Any thread may do this."""
         return sheet(comparison.panels(), caption)
 
     def picture(self) -> Image.Image:
+        """Return a progress frame of the scene as it is now, without a caption."""
         return self.draw(self.compare(), "")
 
 
-def fitted(size: Sequence[float], side: float) -> tuple[int, int]:
-    """A size of the same shape whose longer side is `side`."""
-    width, height = (max(1, round(n * side / max(size))) for n in size)
-    return width, height
-
-
-def headlit(scene: Scene, viewport: Viewport) -> Rendering:
-    """The albedo under a light at the camera, which shows the shape of a plain object too."""
+def with_default_settings(scene: Scene) -> Scene:
+    """Return a copy of a scene that the default rasteriser renders, whatever the fit uses."""
     scene = scene.copy()
     scene.settings = RenderSettings()
-    fragments = rasterize_through(scene, viewport)
-    facing = (fragments.normal * unit(fragments.to_eye)).sum(1, keepdim=True).abs()
-    color, mask = fragments.resolve(fragments.albedo * (0.2 + 0.8 * facing))
+    return scene
 
-    def depth() -> torch.Tensor:
-        return viewport.depth(*fragments.resolve(fragments.position))
 
-    return Rendering(color, mask, depth, lambda: fragments.resolve(fragments.normal)[0])
+def headlight(fragments: Fragments) -> torch.Tensor:
+    """Return the (fragments, 1) two-sided Lambertian shading by a light at the camera.
+
+    It shows the shape of a plain object too. A fifth is ambient, so that silhouettes stay visible.
+    """
+    return 0.2 + 0.8 * (fragments.normal * unit(fragments.to_eye)).sum(1, keepdim=True).abs()
+
+
+def _render_headlit(scene: Scene, viewport: Viewport) -> Rendering:
+    fragments = rasterize_through(with_default_settings(scene), viewport)
+    return Rendering(
+        *fragments.resolve(fragments.albedo * headlight(fragments)),
+        depth=lambda: viewport.depth(*fragments.resolve(fragments.position)),
+        normal=lambda: fragments.resolve(fragments.normal)[0],
+    )

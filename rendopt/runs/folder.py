@@ -1,77 +1,79 @@
-"""The run folder: claiming one, and writing to it safely. docs/runs.md lists its files."""
+"""Claims and locks the output folder of a run or a sweep. docs/runs.md lists a run's files."""
 
 import itertools
 import json
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
+from ..reporting.files import atomically as atomically
 
 FORMAT = 1
+"""The version of a run folder's files."""
 
 
 def claim(out: str | Path | None, name: str) -> Path:
-    """An empty folder that no other run can take: `out`, or a new one under results/."""
-    if out is not None:
-        if not _take(folder := Path(out).expanduser()):
-            begun = (folder / "inputs.json").exists() and not (folder / "result.json").exists()
-            advice = "name a new folder" + ", or go on with `rendopt resume`" * begun
-            raise InputError(f"{folder} is not empty, and rendopt never overwrites: {advice}")
+    """Return an empty run folder that no other run can take.
+
+    It is `out` or, if that is None, a new folder under results/ called `name` and the time.
+    """
+    if out is None:
+        stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+        folders = (Path("results", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+        return next(folder for folder in folders if try_claim(folder))
+    folder = Path(out).expanduser()
+    if try_claim(folder):
         return folder
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    folders = (Path("results", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
-    return next(folder for folder in folders if _take(folder))
+    message = f"{folder} is not empty, and rendopt never overwrites: name a new folder"
+    if (folder / "inputs.json").exists() and not (folder / "result.json").exists():
+        message += ", or go on with `rendopt resume`"
+    raise InputError(message)
 
 
-def _take(folder: Path) -> bool:
-    try:
+def try_claim(folder: Path, marker: str = "config.yaml") -> bool:
+    """Claim a new or empty folder by creating the file `marker` in it, and say if that worked.
+
+    The file is created exclusively, so only one of several processes can succeed.
+    """
+    with os_errors_as_input(f"cannot make the folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
-    try:
-        if any(folder.iterdir()):
-            return False
-        (folder / "config.yaml").touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
-    return True
+    with os_errors_as_input(f"cannot write to {folder}"), suppress(FileExistsError):
+        if not any(folder.iterdir()):
+            (folder / marker).parent.mkdir(exist_ok=True)
+            (folder / marker).touch(exist_ok=False)
+            return True
+    return False
+
+
+def locked(
+    folder: Path, lock: str = ".lock", busy: str = "another rendopt is still working"
+) -> AbstractContextManager[object]:
+    """Lock a folder until the returned context is left, or the process ends in any way.
+
+    Args:
+        lock: The lock file, relative to the folder.
+        busy: How the error begins if another process holds the lock.
+    """
+    with os_errors_as_input(f"cannot write to {folder}"), suppress(Timeout):
+        return FileLock(folder / lock).acquire(blocking=False)
+    raise InputError(f"{busy} in {folder}")
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep every other run out. The lock ends with the process, however that ends."""
+def os_errors_as_input(message: str) -> Iterator[None]:
+    """Turn an `OSError` into an `InputError` that gives `message`, and then the reason."""
     try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"another rendopt is still working in {folder}") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
-    with lock:
         yield
-
-
-@contextmanager
-def atomically(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes its name only once it is whole and on disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{message}: {error.strerror}") from error
 
 
 def write_json(path: Path, data: Any) -> None:
+    """Write strict JSON, without NaN or infinity, atomically."""
     with atomically(path) as file:
         file.write(json.dumps(data, indent=2, allow_nan=False).encode() + b"\n")

@@ -1,19 +1,24 @@
-"""Copies the shipped scenes and configs into a user's folder."""
+"""Copies the example scenes and configs that ship with rendopt into a user's folder."""
 
 import shutil
 from pathlib import Path
 
 from ..errors import InputError
+from .folder import os_errors_as_input
 
 
 def copy_starters(destination: Path) -> list[Path]:
-    """Copy scenes/ and configs/, and return the YAML files. If any file differs, copy nothing."""
+    """Copy scenes/ and configs/ into `destination`, and return the YAML files among the copies.
+
+    Raises:
+        InputError: A file is there already with other contents. Nothing is copied then.
+    """
     package = Path(__file__).parents[1]
     # A wheel carries them inside the package. In a checkout they stand beside it.
     root = package / "starter" if (package / "starter").is_dir() else package.parent
     sources = [p for name in ("scenes", "configs") for p in sorted((root / name).rglob("*"))]
     copies = {destination / p.relative_to(root): p for p in sources if p.is_file()}
-    try:
+    with os_errors_as_input(f"cannot write to {destination}"):
         for copy, source in copies.items():
             if copy.exists() and copy.read_bytes() != source.read_bytes():
                 raise InputError(f"{copy} exists, and rendopt never overwrites: name a new folder")
@@ -21,6 +26,4 @@ def copy_starters(destination: Path) -> list[Path]:
             if not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, copy)
-    except OSError as error:
-        raise InputError(f"cannot write to {error.filename}: {error.strerror}") from error
     return [copy for copy in copies if copy.suffix == ".yaml"]

@@ -1,119 +1,99 @@
-"""A sweep's folder: who may write to it, and which of its trials are still good."""
+"""A sweep's folder: its lock, its trials' run folders and logs, and which results are stale."""
 
 import hashlib
 import itertools
-import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ..config.experiment import Source
 from ..errors import InputError
+from ..reporting.files import read_json
+from ..runs.folder import locked, try_claim
 from .plan import Trial
 
-MARK = ".sweep"
-"""A folder for the locks, by which a sweep knows its own place."""
+STATE = ".sweep"
+"""The subfolder for locks and temporary files. It also marks the folder as a sweep's."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """A trial, and its run folder."""
+    """A trial and its run folder, `out`."""
 
     trial: Trial
     out: Path
 
     @property
     def log(self) -> Path:
+        """The file that holds the trial's error and warnings, if it had any."""
         return self.out.parents[1] / "logs" / f"{self.out.name}.txt"
+
+    def read_result(self) -> dict[str, Any]:
+        """Return the contents of the run's result.json, which are empty if it has none."""
+        return read_json(self.out / "result.json") or {}
+
+    def is_complete(self) -> bool:
+        """Return whether the run has ended by itself, however well it did."""
+        return self.read_result().get("status") not in (None, "interrupted")
 
 
 def default_folder(source: Source) -> Path:
-    """The same each time for one file, and another for a file of the same name elsewhere."""
-    if isinstance(source, Mapping):
+    """Return a folder under results/ that depends only on the resolved path of the YAML file."""
+    if not isinstance(source, str | Path):
         return Path("results", "sweep")
     path = Path(source).expanduser().resolve()
     return Path("results", f"{path.stem}-{hashlib.sha256(bytes(path)).hexdigest()[:6]}")
 
 
-@contextmanager
-def held(folder: Path) -> Iterator[None]:
-    """Keep other sweeps out of a folder that is new, empty or a sweep's."""
-    lock = FileLock(folder / MARK / "running.lock")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()) and not (folder / MARK).is_dir():
-            raise InputError(f"{folder} holds something other than a sweep: name a new folder")
-        (folder / MARK).mkdir(exist_ok=True)
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"another sweep is running in {folder}") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
-    try:
-        yield
-    finally:
-        lock.release()
+def claim_and_lock(folder: Path) -> AbstractContextManager[object]:
+    """Lock a folder that is new, empty or an earlier sweep's, and refuse any other."""
+    lock = f"{STATE}/running.lock"
+    if not (try_claim(folder, lock) or (folder / STATE).is_dir()):
+        raise InputError(f"{folder} holds something other than a sweep: name a new folder")
+    return locked(folder, lock, "another sweep is running")
 
 
-def tasks_in(folder: Path, trials: list[Trial]) -> list[Task]:
-    """A run folder's name ends in its trial's key, so a changed config gets another."""
-    (home := folder.absolute() / "trials").mkdir(exist_ok=True)
-    there = {path.name.rpartition("-")[2]: path for path in home.iterdir()}
-    return [Task(trial, there.get(trial.key) or home / _name(trial)) for trial in trials]
+def assign_folders(folder: Path, trials: list[Trial]) -> list[Task]:
+    """Give each trial the existing run folder whose name ends in its key, or else a new path."""
+    parent = folder.absolute() / "trials"
+    parent.mkdir(exist_ok=True)
+    existing = {path.name.rpartition("-")[2]: path for path in parent.iterdir()}
+    return [Task(trial, existing.get(trial.key) or parent / _name(trial)) for trial in trials]
 
 
 def _name(trial: Trial) -> str:
-    words = (
-        value if key == "file" else f"{key.rpartition('.')[2]}={value}"
-        for key, value in trial.settings.items()
-    )
-    safe = re.sub(r"[^\w=.-]+", "_", "_".join(words), flags=re.ASCII).strip("_.=-")
-    return f"{safe[:60] or 'trial'}-{trial.key}"
+    """Return a short folder name that is safe on any file system, such as `lr=1_seed=0-KEY`."""
+    words = (v if k == "file" else f"{k.rpartition('.')[2]}={v}" for k, v in trial.settings.items())
+    slug = re.sub(r"[^\w=.-]+", "_", "_".join(words), flags=re.ASCII).strip("_.=-")
+    return f"{slug[:60] or 'trial'}-{trial.key}"
 
 
-def record_of(out: Path) -> dict[str, Any]:
-    return _json(out / "result.json") or {}
-
-
-def is_whole(out: Path) -> bool:
-    return record_of(out).get("status") not in (None, "interrupted")
-
-
-def set_aside_stale(tasks: list[Task]) -> int:
-    """Move away the runs whose input files have changed, and count those that were whole."""
-    digest, count = cache(_digest), 0
-    for task in (task for task in tasks if task.out.exists()):
-        inputs = _json(task.out / "inputs.json")
-        if inputs is None or any(digest(path) != known for path, known in inputs.items()):
-            count += is_whole(task.out)
-            set_aside(task.out)
+def supersede_stale(tasks: list[Task]) -> int:
+    """Supersede the runs whose input files have changed, and count the complete ones among them."""
+    digest = cache(_sha256)
+    count = 0
+    for task in tasks:
+        inputs = read_json(task.out / "inputs.json")
+        if inputs is None or any(digest(Path(path)) != known for path, known in inputs.items()):
+            count += task.is_complete()
+            supersede(task.out)
     return count
 
 
-def set_aside(out: Path) -> None:
-    """Make room for a new run. Nothing is ever deleted."""
+def supersede(out: Path) -> None:
+    """Move a run folder, if it exists, to superseded/. A sweep never deletes a result."""
     if out.exists():
-        (home := out.parents[1] / "superseded").mkdir(exist_ok=True)
-        places = (home / f"{out.name}-{n}" for n in itertools.count(1))
-        out.rename(next(place for place in places if not place.exists()))
+        archive = out.parents[1] / "superseded"
+        archive.mkdir(exist_ok=True)
+        candidates = (archive / f"{out.name}-{n}" for n in itertools.count(1))
+        out.rename(next(path for path in candidates if not path.exists()))
 
 
-def _digest(path: str) -> str | None:
-    if not Path(path).is_file():
+def _sha256(path: Path) -> str | None:
+    if not path.is_file():
         return None
-    with Path(path).open("rb") as file:
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _json(path: Path) -> dict[str, Any] | None:
-    """None for a file that a run did not get to write, or to finish."""
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError):
-        return None

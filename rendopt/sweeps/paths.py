@@ -1,4 +1,4 @@
-"""The paths in a config's plain data, where each is absolute."""
+"""Finds and rewrites the file paths in a config's plain data, where every path is absolute."""
 
 import glob
 import re
@@ -7,29 +7,31 @@ from pathlib import Path
 from typing import Any
 
 
-def mapped(data: Any, change: Callable[[str], str]) -> Any:
-    """A copy, with each text changed."""
+def map_strings(data: Any, function: Callable[[str], Any]) -> Any:
+    """Return a copy of nested dicts and lists, with `function` applied to each string value."""
     if isinstance(data, dict):
-        return {key: mapped(item, change) for key, item in data.items()}
+        return {key: map_strings(item, function) for key, item in data.items()}
     if isinstance(data, list):
-        return [mapped(item, change) for item in data]
-    return change(data) if isinstance(data, str) else data
+        return [map_strings(item, function) for item in data]
+    return function(data) if isinstance(data, str) else data
 
 
-def named(data: Any) -> list[Path]:
-    """The files and folders that it names, with the matches of its patterns."""
+def referenced_paths(data: Any) -> list[Path]:
+    """Return the files and folders that a config names, with its patterns expanded.
+
+    A `file.py:function` counts as its file.
+    """
     found: list[Path] = []
 
-    def collect(text: str) -> str:
+    def collect(text: str) -> None:
         if (path := Path(re.sub(r"\.py:\w+$", ".py", text))).is_absolute():
-            found.extend(matches(path) if "*" in text and not path.exists() else [path])
-        return text
+            found.extend(expand(path) if "*" in text and not path.exists() else [path])
 
-    mapped(data, collect)
+    map_strings(data, collect)
     return found
 
 
-def matches(pattern: Path) -> list[Path]:
-    """Only `*` is special, and hidden files do not match."""
+def expand(pattern: Path) -> list[Path]:
+    """Return the sorted matches of a glob in which only `*` is special. No hidden file matches."""
     escaped = "*".join(map(glob.escape, re.split(r"\*+", str(pattern))))
     return sorted(map(Path, glob.glob(escaped)))  # noqa: PTH207

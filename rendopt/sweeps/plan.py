@@ -1,4 +1,4 @@
-"""Turns a `sweep:` section into trials, and checks every one. Nothing here needs torch."""
+"""Expands a `sweep:` section into trials, and validates every one. Imports no torch."""
 
 import copy
 import hashlib
@@ -19,31 +19,44 @@ from ..config.experiment import Source, checked, explain
 from ..config.sweep_schema import SweepConfig
 from ..config.yaml_text import Keys
 from ..errors import InputError
-from . import paths
+from .paths import expand, referenced_paths
 
-MOST_TRIALS = 100_000
+MAX_TRIALS = 100_000
+"""A larger sweep is refused before it is expanded, because every trial is held in memory."""
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One fit of a sweep."""
+
     settings: dict[str, Any]
-    """What sets it apart from the others, as the user wrote it."""
+    """The values that the sweep sets for this trial, by dotted key, as the user wrote them."""
     document: Document
-    """Its whole experiment, in data that JSON can hold."""
+    """The trial's whole experiment, in data that JSON can hold."""
     key: str
-    """The same for two trials only if they would do the same."""
+    """A hash of the validated config. Two trials share it only if they would do the same fit."""
     device: str
+    """The trial's `render.device`."""
 
 
 @dataclass(frozen=True)
-class _Change:
+class _Assignment:
+    """A value for one dotted key of the experiment."""
+
     name: str
     value: Any
-    place: Keys
-    shown: Any = None
+    location: Keys
+    """Where the `sweep:` section gives it, for error messages and relative paths."""
+    match: str | None = None
+    """For a path from `files`, the text that its `*` matched."""
+
+
+_Axis = list[list[_Assignment]]
+"""One factor of the sweep's Cartesian product: its options, each a list of assignments."""
 
 
 def plan(source: Source, overrides: Sequence[str], settings: Mapping[str, Any]) -> list[Trial]:
+    """Return a sweep's trials, without duplicates. The arguments are as for `sweep`."""
     if not isinstance(source, str | Path | Mapping):
         raise InputError(f"expected the path of a YAML file or a dict, not {type(source).__name__}")
     document = load_document(source)
@@ -51,22 +64,23 @@ def plan(source: Source, overrides: Sequence[str], settings: Mapping[str, Any]) 
         document.override(override)
     for key, value in settings.items():
         document.set([key], value, f"argument '{key}'")
-    axes = list(_axes(document, _section(document)))
-    if (count := math.prod(map(len, axes))) > MOST_TRIALS:
-        raise document.error(("sweep",), f"{count:,} trials are more than {MOST_TRIALS:,}")
+    axes = list(_axes(document))
+    if (count := math.prod(map(len, axes))) > MAX_TRIALS:
+        raise document.error(("sweep",), f"{count:,} trials are more than {MAX_TRIALS:,}")
     _check_overlap(document, axes, [*(o.partition("=")[0].strip() for o in overrides), *settings])
     base = Document(
         {key: value for key, value in document.data.items() if key != "sweep"},
         {keys: origin for keys, origin in document.origins.items() if keys[:1] != ("sweep",)},
     )
     trials: dict[str, Trial] = {}
-    for choices in itertools.product(*axes):
-        trial = _trial(document, base, list(itertools.chain(*choices)))
+    for options in itertools.product(*axes):
+        trial = _trial(document, base, list(itertools.chain(*options)))
         trials.setdefault(trial.key, trial)
     return list(trials.values())
 
 
-def _section(document: Document) -> SweepConfig:
+def _axes(document: Document) -> Iterator[_Axis]:
+    """Validate the `sweep:` section, and yield its axes from the outermost to the innermost."""
     try:
         section = SweepConfig.model_validate(document.data.get("sweep"))
     except ValidationError as error:
@@ -75,114 +89,104 @@ def _section(document: Document) -> SweepConfig:
     if not (section.files or section.settings or section.grid or section.seeds):
         example = "sweep: {grid: {render.samples: [1, 4]}}"
         raise document.error(("sweep",), f"nothing to sweep; name some values, as in `{example}`")
-    return section
-
-
-def _axes(document: Document, section: SweepConfig) -> Iterator[list[list[_Change]]]:
-    """Each is a list of choices, and a choice is some changes."""
     if section.files:
-        yield _files(document, section.files)
+        yield _file_axis(document, section.files)
     if section.settings:
         yield [
-            [_Change(name, value, ("sweep", "settings", k, name)) for name, value in own.items()]
-            for k, own in enumerate(section.settings)
+            [_Assignment(name, entry[name], ("sweep", "settings", k, name)) for name in entry]
+            for k, entry in enumerate(section.settings)
         ]
     for name, values in section.grid.items():
-        yield [[_Change(name, value, ("sweep", "grid", name))] for value in values]
-    if seeds := section.seeds:
-        own = range(min(seeds, MOST_TRIALS + 1)) if isinstance(seeds, int) else seeds
-        yield [[_Change("seed", seed, ("sweep", "seeds"))] for seed in own]
+        yield [[_Assignment(name, value, ("sweep", "grid", name))] for value in values]
+    if given := section.seeds:
+        seeds = range(min(given, MAX_TRIALS + 1)) if isinstance(given, int) else given
+        yield [[_Assignment("seed", seed, ("sweep", "seeds"))] for seed in seeds]
 
 
-def _files(document: Document, patterns: dict[str, str]) -> list[list[_Change]]:
-    """The first `*` of each pattern stands for a trial's name. Later ones are left for the fit."""
-    parts = {}
+def _file_axis(document: Document, patterns: dict[str, str]) -> _Axis:
+    """Return an option for each match of the first pattern, with its text put into all of them.
+
+    Only the first `*` of a pattern is replaced. Any later one is left for the fit to expand.
+    """
+    halves = {}  # The text before and after each pattern's first `*`.
     for key, pattern in patterns.items():
         head, _, tail = pattern.replace("\\", "/").partition("*")
-        start = resolved_path(_folder(document, ("sweep", "files", key)), head + "*")
-        parts[key] = str(start)[:-1], tail
-    first, *others = parts
-    head, tail = parts[first]
-    ending = ".*".join(map(re.escape, str(Path("_" + tail))[1:].split("*")))
-    names = {
-        match[1]
-        for path in paths.matches(Path(f"{head}*{tail}"))
-        if (match := re.fullmatch(f"{re.escape(head)}(.*?){ending}", str(path), re.DOTALL))
-    }
-    # `*.png` also matches the masks of `*_mask.png`, which are no trials of their own.
-    companions = {name.join(parts[key]) for name in names for key in others}
-    kept = [
-        name
-        for name in sorted(names)
-        if (own := name.join(parts[first])) not in companions
-        or any(own == name.join(parts[key]) for key in others)
-    ]
-    if not kept:
+        resolved = resolved_path(_base_folder(document, ("sweep", "files", key)), head + "*")
+        halves[key] = str(resolved).removesuffix("*"), tail
+    first, *others = halves
+    head, tail = halves[first]
+    native_tail = str(Path("_" + tail))[1:]  # With this platform's separators.
+    regex = re.escape(head) + "(.*?)" + ".*".join(map(re.escape, native_tail.split("*")))
+    found = (re.fullmatch(regex, str(path), re.DOTALL) for path in expand(Path(f"{head}*{tail}")))
+    matches = sorted({match[1] for match in found if match})
+    # `*.png` also matches the masks of `*_mask.png`, which are not trials of their own.
+    if all(halves[key] != halves[first] for key in others):
+        companions = {match.join(halves[key]) for match in matches for key in others}
+        matches = [match for match in matches if match.join(halves[first]) not in companions]
+    if not matches:
         raise document.error(("sweep", "files", first), f"nothing matches {head}*{tail}")
     return [
-        [_Change(key, name.join(parts[key]), ("sweep", "files", key), name) for key in parts]
-        for name in kept
+        [_Assignment(k, match.join(halves[k]), ("sweep", "files", k), match) for k in halves]
+        for match in matches
     ]
 
 
-def _folder(document: Document, place: Keys) -> Path:
-    """Where the paths at a place start: beside the file that set it, or in the working folder."""
-    line = re.fullmatch(r"(.*):\d+", document.origins.get(place, ""), re.DOTALL)
-    return Path(line[1]).parent if line else Path()
+def _base_folder(document: Document, location: Keys) -> Path:
+    """Return what a key's paths are relative to: its YAML file's folder, or the working folder."""
+    file_and_line = re.fullmatch(r"(.*):\d+", document.origins.get(location, ""), re.DOTALL)
+    return Path(file_and_line[1]).parent if file_and_line else Path()
 
 
-def _check_overlap(document: Document, axes: list[list[list[_Change]]], given: list[str]) -> None:
-    taken = dict.fromkeys(given, "an override")
+def _check_overlap(document: Document, axes: list[_Axis], overridden: list[str]) -> None:
+    """Refuse a key that two axes set, or an axis and an override."""
+    set_by = dict.fromkeys(overridden, "an override")
     for axis in axes:
-        own = {change.name: change.place for choice in axis for change in choice}
-        for name, place in own.items():
-            if name in taken:
-                raise document.error(place, f"{name} is also set by {taken[name]}")
-        taken |= {name: f"sweep.{place[1]}" for name, place in own.items()}
+        locations = {each.name: each.location for option in axis for each in option}
+        for name, location in locations.items():
+            if name in set_by:
+                raise document.error(location, f"{name} is also set by {set_by[name]}")
+            set_by[name] = f"sweep.{location[1]}"
 
 
-def _trial(document: Document, base: Document, changes: list[_Change]) -> Trial:
-    own, settings = Document(copy.deepcopy(base.data), dict(base.origins)), {}
+def _trial(sweep: Document, base: Document, assignments: list[_Assignment]) -> Trial:
+    """Apply assignments to `base`, the `sweep` document without that section, and validate it."""
+    document = Document(copy.deepcopy(base.data), dict(base.origins))
     # A whole section goes in before the keys inside it, which it would otherwise undo.
-    for change in sorted(changes, key=lambda change: change.name.count(".")):
-        words = change.name.split(".")
+    for each in sorted(assignments, key=lambda each: each.name.count(".")):
+        words = each.name.split(".")
         if not all(words) or words[0] in ("sweep", "extends"):
-            raise document.error(change.place, "expected the dotted name of a key of the fit")
+            raise sweep.error(each.location, "expected the dotted name of a key of the fit")
         if words[0] in ("parameters", "values") and len(words) > 2:
             words[1:3] = [".".join(words[1:3])]
-        value = plain_data(change.value, _folder(document, change.place), tuple(words))
-        own.set(words, value, document.origin(change.place) or "sweep")
-    for change in changes:
-        if change.shown is None:
-            settings[change.name] = json.loads(_text(change.value))
-        else:
-            settings["file"] = change.shown
-    config = checked("trial", own).config
+        value = plain_data(each.value, _base_folder(sweep, each.location), tuple(words))
+        document.set(words, value, sweep.origin(each.location) or "sweep")
+    pairs = [(a.name, a.value) if a.match is None else ("file", a.match) for a in assignments]
+    settings = json.loads(_to_json(dict(pairs)))
+    config = checked("trial", document).config
     if any(callable(model.load) for model in config.models.values()):
-        # By name, a model is a function that makes one, which this callable is not.
-        raise own.error(("models",), "a sweep takes a model as file.py:function or a .pt2 file")
-    own.data = json.loads(_text(own.data))
+        # A module cannot go by name, since a name stands for a function that returns the module.
+        message = "a sweep takes a model as file.py:function or a .pt2 file"
+        raise document.error(("models",), message)
+    document.data = json.loads(_to_json(document.data))
     if not config.parameters:
-        raise own.error(("parameters",), "nothing to fit; name a parameter")
+        raise document.error(("parameters",), "nothing to fit; name a parameter")
     if ":" in config.render.device:
         message = "a sweep hands out the GPUs: say cuda, and choose them with CUDA_VISIBLE_DEVICES"
-        raise own.error(("render", "device"), message)
-    identity = _text([config.model_dump(exclude_none=True), list(map(str, paths.named(own.data)))])
-    key = hashlib.sha256(identity.encode()).hexdigest()[:12]
-    return Trial(settings, own, key, config.render.device)
+        raise document.error(("render", "device"), message)
+    files = list(map(str, referenced_paths(document.data)))
+    digest = hashlib.sha256(_to_json([config.model_dump(exclude_none=True), files]).encode())
+    return Trial(settings, document, digest.hexdigest()[:12], config.render.device)
 
 
-def _text(data: Any) -> str:
-    return json.dumps(data, default=_portable)
+def _to_json(data: Any) -> str:
+    return json.dumps(data, default=_serialize)
 
 
-def _portable(value: Any) -> Any:
-    """An array as lists, and a function as the name by which a worker can import it."""
+def _serialize(value: Any) -> Any:
+    """Return an array as lists, and a function as the `module:name` that a worker can import."""
     if hasattr(value, "tolist"):
         return value.tolist()
     module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
-    if module == "__main__" or getattr(sys.modules.get(module), name, None) is not value:
-        raise InputError(
-            f"a sweep's workers cannot import {value!r:.60}; name it as file.py:function"
-        )
-    return f"{module}:{name}"
+    if module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
+        return f"{module}:{name}"
+    raise InputError(f"a sweep's workers cannot import {value!r:.60}; name it as file.py:function")

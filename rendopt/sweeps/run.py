@@ -1,4 +1,4 @@
-"""Runs what is missing of a sweep, and sums it up."""
+"""Runs the trials of a sweep that are not yet complete, and writes its summaries."""
 
 import importlib.util
 import sys
@@ -7,12 +7,11 @@ from typing import Any
 
 from ..config.experiment import Source
 from ..errors import InputError
-from .folder import Task, default_folder, held, is_whole, set_aside_stale, tasks_in
+from .folder import Task, assign_folders, claim_and_lock, default_folder, supersede_stale
 from .local import run_locally
-from .page import write_summary_page
 from .plan import plan
 from .process import Reply
-from .summary import SweepResult, printable, result_of, write_csv
+from .summary import SweepResult, load_trial, printable, write_csv, write_html
 
 
 def sweep(
@@ -24,7 +23,7 @@ def sweep(
     progress: bool = True,
     **settings: Any,
 ) -> SweepResult:
-    """Fit every trial of an experiment's `sweep:` section that is not yet whole in `out`.
+    """Fit every trial of an experiment's `sweep:` section that is not yet complete in `out`.
 
     Args:
         source: A YAML file, or a dict of the same form.
@@ -37,8 +36,8 @@ def sweep(
         settings: Top-level keys to merge in, such as ``sweep={"seeds": 3}``.
 
     Raises:
-        InputError: Before any trial starts. A trial that goes wrong says so in its `status`, and
-            Ctrl-C in `interrupted`.
+        InputError: The config or the folder cannot be used; no trial has started. A trial that
+            goes wrong raises nothing, but says so in its `status`. Ctrl-C sets `interrupted`.
     """
     trials = plan(source, overrides, settings)
     if workers is not None and workers < 1:
@@ -46,33 +45,31 @@ def sweep(
     if ray is not None and importlib.util.find_spec("ray") is None:
         raise InputError("a sweep on Ray needs an extra: pip install 'rendopt[ray]'")
     folder = default_folder(source) if out is None else Path(out).expanduser()
-    ran, interrupted = 0, False
+    ended: list[Task] = []
+    interrupted = False
 
-    def say(text: str) -> None:
+    def log(text: str) -> None:
         if progress:
             print(printable(text), file=sys.stderr, flush=True)
 
     def done(task: Task, reply: Reply) -> None:
-        nonlocal ran
-        ran += 1
+        ended.append(task)
         _write_log(task, reply)
-        own = result_of(task)
-        details = [own.status, f"loss {own.final_loss:.3g}" if own.record else "", own.message]
-        say(f"[{ran}/{len(missing)}] {task.out.name}: {', '.join(filter(None, details))}")
+        run = load_trial(task)
+        details = run.status, f"loss {run.final_loss:.3g}" if run.record else "", run.message
+        log(f"[{len(ended)}/{len(missing)}] {task.out.name}: {', '.join(filter(None, details))}")
 
-    with held(folder):
-        tasks = tasks_in(folder, trials)
-        if stale := set_aside_stale(tasks):
-            say(f"Input files of {stale} trials changed; their results are now in superseded/")
+    with claim_and_lock(folder):
+        tasks = assign_folders(folder, trials)
+        if stale := supersede_stale(tasks):
+            log(f"Input files of {stale} trials changed; their results are now in superseded/")
         if others := len(set(folder.absolute().glob("trials/*")) - {task.out for task in tasks}):
-            say(f"{others} trials with other settings stay in trials/, and out of the summary")
-        missing = []
-        for task in tasks:
-            if not is_whole(task.out):
-                missing.append(task)
-            if not is_whole(task.out) or result_of(task).status == "error":
+            log(f"{others} trials with other settings stay in trials/, and out of the summary")
+        missing = [task for task in tasks if not task.is_complete()]
+        for task in tasks:  # An error's log is obsolete once the trial is complete, or runs again.
+            if not task.is_complete() or load_trial(task).status == "error":
                 task.log.unlink(missing_ok=True)
-        say(f"{len(missing)} of {len(tasks)} trials to run, in {folder}")
+        log(f"{len(missing)} of {len(tasks)} trials to run, in {folder}")
         try:
             if missing and ray is None:
                 run_locally(folder, missing, len(tasks), workers, done)
@@ -82,14 +79,16 @@ def sweep(
                 run_on_cluster(ray, missing, workers, done)
         except KeyboardInterrupt:
             interrupted = True
-        result = SweepResult(folder, list(map(result_of, tasks)), ran, interrupted)
+        result = SweepResult(folder, list(map(load_trial, tasks)), len(ended), interrupted)
         write_csv(result)
-        write_summary_page(result)
+        write_html(result)
     return result
 
 
 def _write_log(task: Task, reply: Reply) -> None:
+    """Write a trial's log if it has anything to say. An error goes on the first line."""
     lines = [f"error: {reply.error}"] if reply.error else []
-    if lines := lines + [f"warning: {text}" for text in reply.warnings]:
+    lines += [f"warning: {text}" for text in reply.warnings]
+    if lines:
         task.log.parent.mkdir(exist_ok=True)
         task.log.write_text("\n".join(lines) + "\n", "utf-8", errors="replace")

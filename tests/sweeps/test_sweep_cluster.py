@@ -16,16 +16,16 @@ import trimesh
 import rendopt
 from rendopt import FitError
 from rendopt.sweeps import sweep
-from rendopt.sweeps.shipping import bring_home, lay_out, links_among
+from rendopt.sweeps.staging import stage_files, symlinks_of, unpack_run
 
 from ..helpers import result_json, write, write_png
 from ..sweep_case import (
     HOLD,
     TRIANGLE,
     case,
+    inject,
     is_gone,
     kill_tree,
-    order,
     seen,
     started,
     summary,
@@ -46,9 +46,9 @@ import json, os, pathlib, time
 from ray.cluster_utils import Cluster
 
 cluster = Cluster()
-for name, own in {"head": {"include_dashboard": False}, "other": {}}.items():
+for name, options in {"head": {"include_dashboard": False}, "other": {}}.items():
     os.environ["TEST_NODE"] = name
-    node = cluster.add_node(num_cpus=2, num_gpus=1, node_ip_address="127.0.0.1", **own)
+    node = cluster.add_node(num_cpus=2, num_gpus=1, node_ip_address="127.0.0.1", **options)
 raylet = node.all_processes["raylet"][0].process.pid
 pathlib.Path("new.json").write_text(json.dumps([cluster.address, raylet]))
 os.rename("new.json", "nodes.json")
@@ -87,8 +87,10 @@ def cluster():
         yield address, env, raylet
 
 
+@pytest.mark.slow
 def test_a_sweep_needs_no_shared_disk_and_outlives_a_node(cluster):
-    (address, env, other), home = cluster, Path("home").absolute()
+    address, env, other = cluster
+    home = Path("home").absolute()
     case(home)
     write(home / "meshes/q.obj", f"mtllib ../looks/q.mtl\nusemtl m\n{TRIANGLE}")
     write(home / "looks/q.mtl", f"newmtl m\nmap_Kd {home}/far away/t.png\n")
@@ -100,8 +102,8 @@ def test_a_sweep_needs_no_shared_disk_and_outlives_a_node(cluster):
     file = write(
         home / "s.yaml", json.dumps({"extends": "case.yaml", "sweep": {"settings": settings}})
     )
-    holds = [order(seed, HOLD) for seed in (0, 1)]
-    order(4, f"open({str(file)!r})")
+    holds = [inject(seed, HOLD) for seed in (0, 1)]
+    inject(4, f"open({str(file)!r})")
 
     line = ("sweep", file, "--ray", address, "--out", home / "o")
     with started("rendopt", *line, env=env) as driver:
@@ -136,7 +138,7 @@ def test_a_sweep_needs_no_shared_disk_and_outlives_a_node(cluster):
     )
     assert kept.ran == 0
 
-    order(7, HOLD)
+    inject(7, HOLD)
     line = ("sweep", home / "case.yaml", "sweep.seeds=[7]", "render.device=cpu", "--ray", address)
     with started("rendopt", *line, env=env) as driver:
         assert seen(7)["threads"] == 1
@@ -147,21 +149,24 @@ def test_a_sweep_needs_no_shared_disk_and_outlives_a_node(cluster):
 
 
 def test_links_lead_to_the_same_files_in_the_copy():
-    write("store/set/a.txt", "a"), write("store/b.txt", "behind the link"), write("b.txt", "beside")
+    write("store/set/a.txt", "a")
+    write("store/b.txt", "behind the link")
+    write("b.txt", "beside")
     Path("link").symlink_to("store/set")
     Path("store/set/c.txt").symlink_to("../b.txt")
     names = ("link/a.txt", "link/../b.txt", "b.txt", "link/c.txt")
     files = {str(Path(name).absolute()): Path(name).read_bytes() for name in names}
-    lay_out(root := str(Path("copy").resolve()), files, links_among(files))
+    root = str(Path("copy").resolve())
+    stage_files(root, files, symlinks_of(files))
     assert {path: Path(root + path).read_bytes() for path in files} == files
     assert Path(f"{root}{Path.cwd()}/link").resolve() == Path(f"{root}{Path.cwd()}/store/set")
     with pytest.raises(FitError, match="climbs above"):
-        lay_out(root, {"/../escaped": b""}, {})
+        stage_files(root, {"/../escaped": b""}, {})
 
 
 @pytest.mark.parametrize("name", ["../../escaped", "{cwd}/escaped"])
 def test_a_workers_files_stay_in_their_folder(name):
     Path(".sweep").mkdir()
     with pytest.raises(FitError, match="outside its run folder"):
-        bring_home({name.format(cwd=Path.cwd()): b""}, Path("trials/a").absolute())
+        unpack_run({name.format(cwd=Path.cwd()): b""}, Path("trials/a").absolute())
     assert not list(Path().rglob("escaped"))

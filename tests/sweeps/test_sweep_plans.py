@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rendopt import InputError
-from rendopt.sweeps.folder import default_folder, tasks_in
+from rendopt.sweeps.folder import assign_folders, default_folder
 from rendopt.sweeps.plan import plan
 
 from ..helpers import ROOT, command, write
@@ -27,25 +27,26 @@ def touch(*names):
 
 
 def test_a_list_a_grid_and_seeds_are_crossed():
-    own = trials(
+    planned = trials(
         "sweep:\n  settings: [{steps: 5, objects.a.shape: box}, {}]\n"
         "  grid: {parameters.a.translation.lr: [1e-3, 2, 2.0]}\n  seeds: 2",
         "render.samples=1",
     )
-    assert len(own) == len({trial.key for trial in own}) == 8
-    assert own[1].document.data == {
+    assert len(planned) == 8
+    assert len({trial.key for trial in planned}) == 8
+    assert planned[1].document.data == {
         "objects": {"a": {"shape": "box"}},
         "parameters": {"a.translation": {"lr": 0.001}},
         "render": {"samples": 1},
         "steps": 5,
         "seed": 1,
     }
-    assert own[-1].settings == {"parameters.a.translation.lr": 2, "seed": 1}
+    assert planned[-1].settings == {"parameters.a.translation.lr": 2, "seed": 1}
 
 
 def test_a_key_inside_a_swept_list_is_kept():
-    (own,) = trials("sweep: {grid: {stages.0.steps: [3], stages: [[{batch: 1}]]}}")
-    assert own.document.data["stages"] == [{"batch": 1, "steps": 3}]
+    (trial,) = trials("sweep: {grid: {stages.0.steps: [3], stages: [[{batch: 1}]]}}")
+    assert trial.document.data["stages"] == [{"batch": 1, "steps": 3}]
 
 
 def test_each_photo_has_its_own_mask_and_depth():
@@ -53,9 +54,9 @@ def test_each_photo_has_its_own_mask_and_depth():
     masks = touch(*(f"[x]/p/{name}_mask.png" for name in ("a", "b [1]")))
     depths = touch(*(f"[x]/d/{name}/z.npy" for name in ("a", "b [1]")))
     files = "{views.0.image: p/*.png, views.0.mask: p/*_mask.png, views.0.depth: d/*/z.npy}"
-    own = trials(f"{VIEW}sweep: {{files: {files}}}", name="[x]/s.yaml")
-    assert [trial.settings for trial in own] == [{"file": "a"}, {"file": "b [1]"}]
-    views = [trial.document.data["views"][0] for trial in own]
+    planned = trials(f"{VIEW}sweep: {{files: {files}}}", name="[x]/s.yaml")
+    assert [trial.settings for trial in planned] == [{"file": "a"}, {"file": "b [1]"}]
+    views = [trial.document.data["views"][0] for trial in planned]
     assert [[v[k] for v in views] for k in ("image", "mask", "depth")] == [photos, masks, depths]
 
 
@@ -66,13 +67,14 @@ def test_paths_start_beside_the_file_that_names_them():
     top = write(
         "top/s.yaml", "extends: ../base/s.yaml\nsweep: {settings: [objects.a.texture: t.png]}"
     )
-    (own,) = plan(top, ["sweep.grid={views.0.mask: [k.png]}"], {})
-    view = own.document.data["views"][0]
-    assert own.document.data["objects"]["a"] == {"mesh": mesh, "texture": texture}
-    assert (view["image"], view["mask"]) == (image, mask)
+    (trial,) = plan(top, ["sweep.grid={views.0.mask: [k.png]}"], {})
+    view = trial.document.data["views"][0]
+    assert trial.document.data["objects"]["a"] == {"mesh": mesh, "texture": texture}
+    assert view["image"] == image
+    assert view["mask"] == mask
     (here,) = touch("m.obj")
-    (own,) = plan({"extends": top, "sweep": {"grid": {"objects.a.mesh": ["m.obj"]}}}, [], {})
-    assert own.document.data["objects"]["a"]["mesh"] == here
+    (trial,) = plan({"extends": top, "sweep": {"grid": {"objects.a.mesh": ["m.obj"]}}}, [], {})
+    assert trial.document.data["objects"]["a"]["mesh"] == here
 
 
 @pytest.mark.parametrize(
@@ -107,22 +109,23 @@ def test_a_bad_sweep_is_refused_without_torch():
     write("s.yaml", BASE + "sweep: {grid: {steps: [1, -1]}}")
     write("torch.py", "raise SystemExit(99)")
     done = subprocess.run([sys.executable, "-m", "rendopt", "sweep", "s.yaml"], capture_output=True)
-    assert (done.returncode, b"s.yaml:3: steps" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert b"s.yaml:3: steps" in done.stderr
 
 
 def test_python_values_must_reach_a_worker():
     source = {"extends": write("s.yaml", BASE), "values": {"a.vertex_colors": np.ones((20, 3))}}
-    (own,) = plan(source, [], {"sweep": {"grid": {"losses.own": [os.getcwd]}}})
-    assert own.document.data["losses"] == {"own": f"{os.name}:getcwd"}
-    assert own.document.data["values"]["a.vertex_colors"] == [[1, 1, 1]] * 20
+    (trial,) = plan(source, [], {"sweep": {"grid": {"losses.custom": [os.getcwd]}}})
+    assert trial.document.data["losses"] == {"custom": f"{os.name}:getcwd"}
+    assert trial.document.data["values"]["a.vertex_colors"] == [[1, 1, 1]] * 20
     with pytest.raises(InputError, match="cannot import <function"):
-        plan(source, [], {"sweep": {"seeds": 1}, "losses": {"own": lambda *_: 0}})
+        plan(source, [], {"sweep": {"seeds": 1}, "losses": {"custom": lambda *_: 0}})
 
 
 def test_a_trial_keeps_its_folder_while_its_config_is_the_same():
-    (before,) = tasks_in(Path(), trials("sweep: {seeds: [1]}"))
+    (before,) = assign_folders(Path(), trials("sweep: {seeds: [1]}"))
     before.out.mkdir()
-    after = tasks_in(Path(), trials("sweep: {seeds: 2, grid: {steps: [9, 200]}}"))
+    after = assign_folders(Path(), trials("sweep: {seeds: 2, grid: {steps: [9, 200]}}"))
     assert [task.out == before.out for task in after] == [False, False, False, True]
     assert default_folder("s.yaml") == default_folder(Path("s.yaml").absolute())
     assert default_folder("s.yaml") != default_folder("other/s.yaml")
@@ -130,8 +133,8 @@ def test_a_trial_keeps_its_folder_while_its_config_is_the_same():
 
 def test_a_value_cannot_lead_a_trial_out_of_its_folder():
     touch("m.obj")
-    own = trials("sweep: {grid: {objects.a.mesh: [../m.obj]}}", name="in/s.yaml")
-    assert tasks_in(Path(), own)[0].out.parent == Path("trials").absolute()
+    planned = trials("sweep: {grid: {objects.a.mesh: [../m.obj]}}", name="in/s.yaml")
+    assert assign_folders(Path(), planned)[0].out.parent == Path("trials").absolute()
 
 
 def test_the_shipped_sweep_has_six_trials():

@@ -56,11 +56,11 @@ class Chart {
       add(svg, "text", { x: x(tick), y: bottom + 16, "text-anchor": "middle" }, tick);
     for (const step of this.stages) upright(step - 0.5, "stage");
     this.paths = lines.map((line, k) => {
-      const own = line.y.map(lift);
-      const d = own.map((height, n) => {
+      const lifted = line.y.map(lift);
+      const d = lifted.map((height, n) => {
         if (height == null) return "";
         const point = `${x(line.x[n]).toFixed(1)} ${y(height).toFixed(1)}`;
-        return own[n - 1] == null ? `M${point}h0` : `L${point}`;
+        return lifted[n - 1] == null ? `M${point}h0` : `L${point}`;
       });
       return add(svg, "path", { d: d.join(""), style: `stroke: ${line.color ?? color(k)}` });
     });
