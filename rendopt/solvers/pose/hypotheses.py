@@ -1,4 +1,4 @@
-"""A batch of poses of one object: where they start, and how they are told apart."""
+"""Batches of pose hypotheses, and the low-discrepancy samples from which they start."""
 
 import math
 from dataclasses import dataclass
@@ -10,13 +10,18 @@ from torch import Tensor
 from ...scene import rotations
 from ...scene.camera import Camera
 
+CANDIDATES_PER_PLACE = 8
+"""`distinct` looks at this many hypotheses for each that it may keep, as its work is quadratic."""
+
 
 @dataclass(frozen=True)
-class Guesses:
+class Hypotheses:
+    """B candidate poses of one object, in float64. They index and concatenate as a list does."""
+
     rotation: Tensor
-    """(B, 3, 3), from the object to the world."""
+    """(B, 3, 3) rotations from the object's frame to the world's."""
     centre: Tensor
-    """(B, 3), in the world and in radii."""
+    """(B, 3) positions of the object's centre in the world frame, in radii."""
 
     def __len__(self) -> int:
         return len(self.centre)
@@ -28,47 +33,65 @@ class Guesses:
         rotation = torch.cat([self.rotation, other.rotation])
         return type(self)(rotation, torch.cat([self.centre, other.centre]))
 
-    def seen_by(self, camera: Camera, radius: float) -> tuple[Tensor, Tensor]:
-        """Rotations and centres in a camera's frame."""
+    def in_camera(self, camera: Camera, radius: float) -> tuple[Tensor, Tensor]:
+        """Return the (B, 3, 3) rotations and (B, 3) centres in the camera frame, in float32.
+
+        `radius` is the object's, in scene units.
+        """
         turn, shift = camera.R.to(self.centre), camera.t.to(self.centre) / radius
         return (turn @ self.rotation).float(), (self.centre @ turn.T + shift).float()
 
-    def at(self, centres: Tensor, camera: Camera, radius: float) -> Self:
-        """The same rotations, at (B, 3) centres in a camera's frame."""
+    def centred_at(self, centres: Tensor, camera: Camera, radius: float) -> Self:
+        """Return the same rotations at (B, 3) centres that are given in the camera frame."""
         turn, shift = camera.R.to(self.centre), camera.t.to(self.centre) / radius
         return type(self)(self.rotation, (centres.to(shift) - shift) @ turn)
 
     def moved(self, turn: Tensor, shift: Tensor) -> Self:
+        """Apply (B, 3) rotation vectors about the centres and (B, 3) shifts, in world axes."""
         return type(self)(rotations.from_vector(turn) @ self.rotation, self.centre + shift)
 
-    def apart(self, other: Self) -> Tensor:
-        """(B, B'): about how far a point of the object lies between two poses, in radii."""
+    def distances(self, other: Self, shift_weight: float = 0.5) -> Tensor:
+        """Return (B, B') rough distances that a surface point moves between poses, in radii.
+
+        A radius of translation counts `shift_weight` as much as a radian of rotation. The default
+        is below 1 because hypotheses in one minimum still differ along the line of sight.
+        """
         turn = torch.cdist(self.rotation.flatten(1), other.rotation.flatten(1)) / math.sqrt(2)
-        return turn + 0.5 * torch.cdist(self.centre, other.centre)
+        return turn + shift_weight * torch.cdist(self.centre, other.centre)
 
-    def distinct(self, costs: Tensor, most: int, gap: float) -> list[int]:
-        """The best rows, in order, leaving out any that lies within `gap` of a better one."""
-        order = costs.argsort(stable=True)[: 8 * most]
-        close, kept = (self[order].apart(self[order]) < gap).cpu().numpy(), list[int]()
-        for row in range(len(order)):
-            if len(kept) < most and not close[row, kept].any():
+    def distinct(self, costs: Tensor, count: int, min_distance: float) -> Self:
+        """Return up to `count` hypotheses in order of their (B,) costs, by non-maximum suppression.
+
+        A hypothesis is dropped if it lies within `min_distance` of a cheaper one that is kept.
+        """
+        ranked = self[costs.argsort(stable=True)[: CANDIDATES_PER_PLACE * count]]
+        close = (ranked.distances(ranked) < min_distance).cpu().numpy()
+        kept: list[int] = []
+        for row in range(len(ranked)):
+            if len(kept) < count and not close[row, kept].any():
                 kept.append(row)
-        return [int(row) for row in order[kept]]
+        return ranked[kept]
 
 
-def all_round(count: int) -> Tensor:
-    """Rotations spread evenly over all there are (super-Fibonacci spirals, Alexa 2022)."""
-    place = torch.arange(count, dtype=torch.float64) + 0.5
-    inner, outer = (place / count).sqrt(), (1 - place / count).sqrt()
-    a, b = math.tau * place / math.sqrt(2), math.tau * place / 1.533751168755204
-    axis = torch.stack([inner * a.sin(), inner * a.cos(), outer * b.sin()], dim=1)
-    angle = 2 * torch.atan2(axis.norm(dim=1), outer * b.cos())
+def uniform_rotations(count: int) -> Tensor:
+    """Return (count, 3, 3) rotations that cover SO(3) evenly.
+
+    They lie on a super-Fibonacci spiral (Alexa 2022), whose two irrational periods appear below.
+    """
+    index = torch.arange(count, dtype=torch.float64) + 0.5
+    inner, outer = (index / count).sqrt(), (1 - index / count).sqrt()
+    alpha, beta = math.tau * index / math.sqrt(2), math.tau * index / 1.533751168755204
+    axis = torch.stack([inner * alpha.sin(), inner * alpha.cos(), outer * beta.sin()], dim=1)
+    angle = 2 * torch.atan2(axis.norm(dim=1), outer * beta.cos())
     return rotations.from_vector(axis * (angle / axis.norm(dim=1))[:, None])
 
 
-def in_balls(count: int) -> tuple[Tensor, Tensor]:
-    """Pairs of points spread evenly within two unit balls. The first pair is their centres."""
+def unit_perturbations(count: int, like: Tensor) -> tuple[Tensor, ...]:
+    """Return (count, 3) rotation vectors and shifts, each spread evenly within the unit ball.
+
+    The first of each is zero. They have the type and device of `like`.
+    """
+    # Rejection sampling from a Sobol sequence: 27% of the pairs lie within both balls.
     points = 2 * torch.quasirandom.SobolEngine(6).draw(8 * count, dtype=torch.float64)[1:] - 1
     pairs = points.view(-1, 2, 3)
-    first, second = pairs[(pairs.norm(dim=2) <= 1).all(1)][:count].unbind(1)
-    return first, second
+    return pairs[(pairs.norm(dim=2) <= 1).all(1)][:count].to(like).unbind(1)

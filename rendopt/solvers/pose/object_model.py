@@ -1,4 +1,4 @@
-"""Renders an object at many poses in one batch, each in a small frame that just holds it."""
+"""Renders an object at many poses in one batch, each by a virtual camera that just frames it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,128 +11,168 @@ from ...geometry.clustering import clusters, means
 from ...geometry.normals import face_normals
 from ...rendering.render import rasterize_through
 from ...rendering.viewport import Viewport
+from ...scene import rotations
 from ...scene.instance import SceneObject
 from ...scene.mesh import Mesh
 from ...scene.scene import Scene
 from ...scene.settings import RenderSettings
-from .photo import spread
+from .hypotheses import Hypotheses
+from .photo import stratified_indices
 
-WIDEST = 2.0
-"""The tangent of the largest half angle of a frame."""
+MAX_HALF_FOV_TANGENT = 2.0
+"""Limits a virtual camera's field of view, which would reach 180° at the bounding sphere."""
+MARGIN = 1.5
+"""Samples between the bounding sphere and the render's border, which must stay uncovered."""
+HALF_DETAIL_BELOW, FULL_DETAIL_ABOVE = 64, 96
+"""Render sizes that set the level of detail. Small renders only rank hypotheses, so their vertices
+are clustered in cells of two samples. Large ones decide the accuracy, and use the whole mesh."""
+MIN_FACES_PER_CELL = 8
+"""With fewer faces for each cell of the render, clustering would remove too few to pay."""
 
 
 @dataclass(frozen=True)
-class Sight:
-    """The same number of points for each of B poses. Positions are in the camera's frame."""
+class HypothesisRender:
+    """Points sampled from the renders of B hypotheses, in the real camera's frame and in radii."""
 
     centre: Tensor
-    """(B, 1, 3)."""
+    """(B, 1, 3) positions of the object's centre."""
+    axes: Tensor
+    """(B, 2, 3) unit x and y axes of the virtual cameras, which look at the centres."""
     position: Tensor
-    """(B, M, 3), spread over what is seen of the surface."""
+    """(B, M, 3) points spread evenly over the image of the visible surface."""
     normal: Tensor
+    """(B, M, 3) unit normals at those points."""
     albedo: Tensor
+    """(B, M, 3) linear RGB albedo at those points."""
     outline: Tensor
-    """(B, N, 3), spread along the silhouette."""
+    """(B, N, 3) points spread evenly along the outline of the silhouette."""
     outward: Tensor
-    """(B, N, 3): one sample's length, across the outline and the line of sight."""
-    area: Tensor
-    """(B,): the silhouette's solid angle."""
+    """(B, N, 3) outward normals of the outline, in the plane of `axes` and one sample long."""
+    solid_angle: Tensor
+    """(B,) sizes of the silhouettes, in steradians."""
     perimeter: Tensor
+    """(B,) lengths of the outlines, in radii."""
     covered: Tensor
-    """(B, side, side)."""
-    from_camera: Tensor
-    """(B, 3, 3): from rays of the real camera to homogeneous samples of `covered`."""
-    cell: float
-    """The length of a sample at the object's centre."""
+    """(B, size, size) boolean silhouettes."""
+    sample_from_ray: Tensor
+    """(B, 3, 3) homographies from rays of the real camera to samples of `covered`."""
+    sample_size: float
+    """The width of a sample at the object's centre, in radii."""
 
     def covers(self, rays: Tensor) -> Tensor:
-        """(B, n): which of the camera's (n, 3) rays meet the object."""
-        seen, side = rays @ self.from_camera.mT, self.covered.shape[1]
-        x, y = (seen[..., :2] / seen[..., 2:]).nan_to_num(0).round().clamp(0, side - 1).unbind(-1)
-        return self.covered.flatten(1).gather(1, (y * side + x).long())
+        """Return (B, n) flags for the (n, 3) or (B, n, 3) camera rays that hit the object."""
+        size = self.covered.shape[1]
+        hits = rays @ self.sample_from_ray.mT
+        x, y = (hits[..., :2] / hits[..., 2:]).nan_to_num(0).round().clamp(0, size - 1).unbind(-1)
+        return self.covered.flatten(1).gather(1, (y * size + x).long())
 
 
-class Sitter:
-    """One of a scene's objects as it looks now, at a level of detail for each size of frame."""
+class ObjectModel:
+    """A scene's object with its current shape and albedo, centred and scaled to radius 1.
+
+    `centre` (3,) and `radius` are those of its bounding sphere, in the object's frame and in scene
+    units, after the object's `scale` has been applied.
+    """
 
     def __init__(self, scene: Scene, name: str) -> None:
-        placed, (materials, colors) = scene.objects[name], scene.look(name)
-        own = (placed.mesh.vertices + scene[f"{name}.vertex_translation"]) * scene[f"{name}.scale"]
-        used = own[placed.mesh.faces.unique()]
+        mesh = scene.objects[name].mesh
+        materials, colors = scene.look(name)
+        self.scale = scene[f"{name}.scale"]
+        scaled = (mesh.vertices + scene[f"{name}.vertex_translation"]) * self.scale
+        used = scaled[mesh.faces.unique()]
         self.centre = (used.amin(0) + used.amax(0)) / 2
         self.radius = float((used - self.centre).norm(dim=1).max()) or 1.0
-        vertices = (own - self.centre) / self.radius
-        self._mesh = replace(placed.mesh, vertices=vertices, materials=materials, colors=colors)
+        vertices = (scaled - self.centre) / self.radius
+        self._mesh = replace(mesh, vertices=vertices, materials=materials, colors=colors)
         self._camera = scene.cameras[0]
-        self._levels: dict[int, Scene] = {}
+        self._scenes: dict[int, Scene] = {}
+
+    def hypothesis(self, pose: Tensor) -> Hypotheses:
+        """Return a batch of one for a 4x4 rigid pose, from object to world in scene units."""
+        # A rotation that was typed in is orthonormal only to a few digits.
+        left, _, right = torch.linalg.svd(pose[:3, :3].double())
+        centre = left @ right @ self.centre.double() + pose[:3, 3]
+        return Hypotheses((left @ right)[None], centre[None] / self.radius)
+
+    def poses(self, hypotheses: Hypotheses) -> Tensor:
+        """Return the (B, 4, 4) rigid poses of hypotheses, from object to world in scene units."""
+        origin = hypotheses.centre * self.radius - hypotheses.rotation @ self.centre.double()
+        return rotations.affine(hypotheses.rotation, origin)
 
     @cached_property
-    def axes(self) -> tuple[Tensor, Tensor]:
-        """The centroid of the surface, and its three principal axes as rows."""
+    def principal_axes(self) -> tuple[Tensor, Tensor]:
+        """The surface's (3,) centroid and its (3, 3) principal axes as rows, in object space."""
         vertices, faces = self._mesh.vertices, self._mesh.faces
         areas = face_normals(vertices, faces).norm(dim=1).repeat_interleave(3) + 1e-20
         corners = vertices[faces.ravel()]
         return areas @ corners / areas.sum(), torch.linalg.eigh(corners.T.cov(aweights=areas))[1].T
 
-    def look(self, rotation: Tensor, centre: Tensor, side: int, points: int) -> Sight:
-        """At (B, 3, 3) rotations and (B, 3) centres, both in a camera's frame."""
+    def render(self, rotation: Tensor, centre: Tensor, size: int, points: int) -> HypothesisRender:
+        """Render (B, 3, 3) rotations at (B, 3) centres, both in a real camera's frame.
+
+        Each virtual camera shares the real one's position and is turned towards its hypothesis,
+        so it sees the same surface. Its image is `size` samples square. M is `points`, and N half.
+        """
         distance = centre.norm(dim=1).clamp_min(1e-6)
-        focal = (side / 2 - 1.5) * (distance.square() - 1).clamp_min(WIDEST**-2).sqrt()
-        aim = facing(centre)
+        half_width = size / 2 - MARGIN
+        focal = half_width * (distance.square() - 1).clamp_min(MAX_HALF_FOV_TANGENT**-2).sqrt()
+        aim = _look_along(centre)
         intrinsics = torch.diag_embed(torch.stack([focal, focal, torch.ones_like(focal)], dim=1))
-        intrinsics[:, :2, 2] = (side - 1) / 2
-        poses = pad(aim @ rotation, (0, 1, 0, 1))
-        poses[:, 2, 3], poses[:, 3, 3] = distance, 1
-        viewport = Viewport(intrinsics.double(), poses.double(), side, side, False)
-        fragments = rasterize_through(self._level(side), viewport)
-        places = (fragments.view * side + fragments.rows) * side + fragments.columns
-        numbers = places.new_full((len(centre) * side * side,), -1)
-        numbers[places] = torch.arange(len(places), device=places.device)
-        covered = (numbers >= 0).view(-1, side, side)
-        inner, counts = _chosen(covered, points)
-        around = pad(covered, (1, 1, 1, 1))
-        within = around[:, :-2, 1:-1] & around[:, 2:, 1:-1] & around[:, 1:-1, :-2]
-        edge, lengths = _chosen(covered & ~(within & around[:, 1:-1, 2:]), points // 2)
+        intrinsics[:, :2, 2] = (size - 1) / 2
+        poses = rotations.affine(aim @ rotation, pad(distance[:, None], (2, 0)))
+        viewport = Viewport(intrinsics.double(), poses.double(), size, size, False)
+        fragments = rasterize_through(self._scene_for(size), viewport)
 
-        def values(table: Tensor, where: Tensor) -> Tensor:
-            # A last column stands in for the samples of a pose that shows none.
-            return pad(table.T, (0, 1))[:, numbers[where]].permute(1, 2, 0)
+        samples = (fragments.view * size + fragments.rows) * size + fragments.columns
+        fragment_at = samples.new_full((len(centre) * size * size,), -1)
+        fragment_at[samples] = torch.arange(len(samples), device=samples.device)
+        covered = (fragment_at >= 0).view(-1, size, size)
+        padded = pad(covered, (1, 1, 1, 1))
+        interior = padded[:, :-2, 1:-1] & padded[:, 2:, 1:-1] & padded[:, 1:-1, :-2]
+        surface, areas = _subsample(covered, points)
+        border, lengths = _subsample(covered & ~(interior & padded[:, 1:-1, 2:]), points // 2)
 
-        outline = values(fragments.position, edge) @ rotation.mT + centre[:, None]
-        way = _outward(covered, edge)
-        outward = way @ aim[:, :2] * ((outline @ aim[:, 2, :, None]) / focal[:, None, None])
-        return Sight(
+        def gather(attribute: Tensor, chosen: Tensor) -> Tensor:
+            # An uncovered sample has index -1, and so reads the zeros that are appended here.
+            return pad(attribute.T, (0, 1))[:, fragment_at[chosen]].permute(1, 2, 0)
+
+        outline = gather(fragments.position, border) @ rotation.mT + centre[:, None]
+        normals = _outline_normals(covered, border)
+        outward = normals @ aim[:, :2] * ((outline @ aim[:, 2, :, None]) / focal[:, None, None])
+        return HypothesisRender(
             centre=centre[:, None],
-            position=values(fragments.position, inner) @ rotation.mT + centre[:, None],
-            normal=values(fragments.normal, inner) @ rotation.mT,
-            albedo=values(fragments.albedo, inner),
+            axes=aim[:, :2],
+            position=gather(fragments.position, surface) @ rotation.mT + centre[:, None],
+            normal=gather(fragments.normal, surface) @ rotation.mT,
+            albedo=gather(fragments.albedo, surface),
             # On average the true outline lies this far beyond the last samples that it covers.
-            outline=outline + outward * way.abs().amax(-1, keepdim=True) / 2,
+            outline=outline + outward * normals.abs().amax(-1, keepdim=True) / 2,
             outward=outward,
-            area=counts / focal.square(),
-            perimeter=lengths * (2 / (side - 3)),
+            solid_angle=areas / focal.square(),
+            perimeter=lengths * (1 / half_width),
             covered=covered,
-            from_camera=intrinsics @ aim,
-            cell=2 / (side - 3),
+            sample_from_ray=intrinsics @ aim,
+            sample_size=1 / half_width,
         )
 
-    def _level(self, side: int) -> Scene:
-        """The mesh, without the vertices that a frame of this size would not tell apart."""
-        cells = side // 2 if side < 64 else side
-        cells *= len(self._mesh.faces) > 8 * cells**2 and side <= 96
-        if cells not in self._levels:
-            objects = {"sitter": SceneObject(_simplified(self._mesh, cells))}
-            settings, device = RenderSettings(samples=1), self.centre.device
-            self._levels[cells] = Scene(objects, [self._camera], settings, device)
-        return self._levels[cells]
+    def _scene_for(self, size: int) -> Scene:
+        """Return a scene of the mesh alone, at the level of detail for a render of this size."""
+        cells = size // 2 if size < HALF_DETAIL_BELOW else size
+        if size > FULL_DETAIL_ABOVE or len(self._mesh.faces) <= MIN_FACES_PER_CELL * cells**2:
+            cells = 0
+        if cells not in self._scenes:
+            alone = {"object": SceneObject(_decimated(self._mesh, cells) if cells else self._mesh)}
+            settings = RenderSettings(samples=1)
+            self._scenes[cells] = Scene(alone, [self._camera], settings, self.centre.device)
+        return self._scenes[cells]
 
 
-def _simplified(mesh: Mesh, cells: int) -> Mesh:
-    if not cells:
-        return mesh
+def _decimated(mesh: Mesh, cells: int) -> Mesh:
+    """Cluster the vertices of a mesh of radius 1 on a grid with `cells` cells along each side."""
     groups = clusters(mesh.vertices, 2 / cells)
     faces = groups[mesh.faces]
-    if not (kept := (faces != faces.roll(1, dims=1)).all(1)).any():
+    kept = (faces != faces.roll(1, dims=1)).all(1)
+    if not kept.any():
         return mesh
     return Mesh(
         means(mesh.vertices, groups),
@@ -145,27 +185,32 @@ def _simplified(mesh: Mesh, cells: int) -> Mesh:
     )
 
 
-def facing(directions: Tensor) -> Tensor:
-    """(B, 3, 3): rotations of a camera that bring directions onto its z axis."""
+def _look_along(directions: Tensor) -> Tensor:
+    """Return the (B, 3, 3) rotations that bring (B, 3) directions onto z, keeping y downwards."""
     z = normalize(directions, dim=-1)
     x = normalize(torch.linalg.cross(z.new_tensor([1e-6, 1, 0]).expand_as(z), z), dim=-1)
     return torch.stack([x, torch.linalg.cross(z, x), z], dim=-2)
 
 
-def _chosen(marked: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """(B, count) flat places among each image's marked samples, and how many it has."""
-    places = pad(marked.flatten().nonzero()[:, 0], (0, 1))
-    counts = marked.flatten(1).sum(1)
-    return places[
-        (counts.cumsum(0) - counts)[:, None] + spread(counts, count, marked.device)
-    ], counts
+def _subsample(marked: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Choose `count` of the marked samples, evenly, in each of (B, size, size) boolean images.
+
+    Returns (B, count) indices into the flattened batch, and the (B,) numbers of marked samples.
+    """
+    indices = pad(marked.flatten().nonzero()[:, 0], (0, 1))
+    totals = marked.flatten(1).sum(1)
+    firsts = totals.cumsum(0) - totals
+    return indices[firsts[:, None] + stratified_indices(totals, count, marked.device)], totals
 
 
-def _outward(covered: Tensor, places: Tensor) -> Tensor:
-    """(B, N, 2) unit vectors away from the covered samples round each place."""
-    side, steps = covered.shape[1], torch.arange(-2, 3, device=covered.device)
-    down, across = (part.flatten() for part in torch.meshgrid(steps, steps, indexing="ij"))
-    near = (places[..., None] + down * side + across).clamp(0, covered.numel() - 1)
+def _outline_normals(covered: Tensor, border: Tensor) -> Tensor:
+    """Return (B, N, 2) outward unit normals of the silhouettes at (B, N) flat sample indices.
+
+    They follow the coverage's gradient, by a 5x5 derivative of a Gaussian of variance 2.
+    """
+    steps = torch.arange(-2, 3, device=covered.device)
+    down, across = torch.cartesian_prod(steps, steps).T
+    window = (border[..., None] + down * covered.shape[1] + across).clamp(0, covered.numel() - 1)
     offsets = torch.stack([across, down], dim=1).float()
-    pulls = offsets * (-offsets.square().sum(1, keepdim=True) / 4).exp()
-    return normalize(covered.flatten()[near].float() @ -pulls, dim=-1)
+    kernel = offsets * (-offsets.square().sum(1, keepdim=True) / 4).exp()
+    return normalize(covered.flatten()[window].float() @ -kernel, dim=-1)

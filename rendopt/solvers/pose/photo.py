@@ -1,4 +1,4 @@
-"""One view's pictures, prepared so that any number of points can look themselves up in them."""
+"""One view's colour, depth and mask, prepared for sampling at any number of points."""
 
 import math
 from functools import cached_property
@@ -13,124 +13,157 @@ from ...objectives.backgrounds import foreground, is_plain
 from ...objectives.targets import Picture
 from ...scene.camera import Camera
 
-LARGEST_FIELD = 640
-"""The side of a mask's distance field. A larger mask is averaged down to about this."""
-MASK_RAYS = 400
-PLAIN = 0.1
+MAX_FIELD_SIZE = 640
+"""The rough limit on the side of a distance field, in texels: twice the finest render's size."""
+MASK_POINTS = 400
+"""How many mask pixels test whether a hypothesis covers the mask. Each stands for 0.25% of it."""
 
 
-class Layer:
-    """(C, H, W) values on pixels `step` times the photo's, whose first starts at `corner`."""
+class Sampler:
+    """Bilinear look-ups, by the photo's pixel coordinates, in a (C, H, W) image.
+
+    The image may be a reduced crop: each of its texels is `step` pixels wide, and the first begins
+    at the pixel `corner`, as (x, y).
+    """
 
     def __init__(self, values: Tensor, step: int = 1, corner: tuple[int, int] = (0, 0)) -> None:
-        self.values, self.step = values[None], step
+        self.values, self.step = values, step
         self._scale = 2 / (step * values.new_tensor([values.shape[2], values.shape[1]]))
         self._shift = (0.5 - values.new_tensor(corner)) * self._scale - 1
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        """(..., C) values at (..., 2) pixels of the photo. The border goes on for ever."""
+        """Return the (..., C) values at (..., 2) pixels. Outside the image, its border repeats."""
         grid = torch.addcmul(self._shift, pixels, self._scale).view(1, 1, -1, 2)
-        found = grid_sample(self.values, grid, padding_mode="border", align_corners=False)
+        found = grid_sample(self.values[None], grid, padding_mode="border", align_corners=False)
         return found[0, :, 0].T.reshape(*pixels.shape[:-1], -1)
 
-    def beyond(self, pixels: Tensor) -> Tensor:
-        """(...,): how far pixels lie outside the layer."""
+    def distance_outside(self, pixels: Tensor) -> Tensor:
+        """Return the (...,) distances in pixels from (..., 2) pixels to the image, or 0 within."""
         grid = torch.addcmul(self._shift, pixels, self._scale)
         return torch.hypot(*((grid.abs() - 1).clamp_min(0) / self._scale).unbind(-1))
 
+    def depth(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (...,) depths and validity flags, from channels of premultiplied depth and weight.
+
+        Dividing by the interpolated weight keeps holes from bleeding into their neighbours.
+        """
+        premultiplied, weight = self(pixels).unbind(-1)
+        return premultiplied / weight.clamp_min(1e-6), weight > 0.5
+
 
 class Photo:
+    """What one view shows of the object `name`. Any of `color`, `depth` and `mask` may be None.
+
+    `alone` says that the scene has no other object, so that a mask of everything is a mask of it.
+    """
+
     def __init__(self, camera: Camera, picture: Picture, name: str, alone: bool) -> None:
-        """Args:
-        name: The object that is looked for.
-        alone: Whether it is the scene's only one, so that a mask of everything is its own.
-        """
         self.camera = camera
         self.mask = picture.masks.get(name, None if picture.masks else picture.mask)
-        self.own_mask = self.mask is not None and (alone or name in picture.masks)
+        """The (H, W) coverage of the visible part, from 0 to 1."""
+        self.mask_area = 0 if self.mask is None else int((self.mask > 0.5).sum())
+        """The number of pixels in the mask."""
+        self.has_instance_mask = self.mask is not None and (alone or name in picture.masks)
+        """Whether the mask is of this object only, rather than of several together."""
         self.color = picture.color
-        there = self.color is not None or picture.depth is not None
-        self.shows_it = there if self.mask is None else bool((self.mask > 0.5).any())
-        self.depth = None
+        """The (H, W, 3) linear RGB image."""
+        has_image = self.color is not None or picture.depth is not None
+        self.shows_object = has_image if self.mask is None else self.mask_area > 0
+        self.depth_map = None
+        """The measured depth along z in scene units, for `Sampler.depth`."""
         if picture.depth is not None:
-            self.depth = Layer(torch.stack([picture.depth, (picture.depth > 0).float()]))
-        self.others: Layer | None = None
-        """The other objects' premultiplied depth and their coverage."""
-        self._colors: list[Layer] = []
+            self.depth_map = Sampler(torch.stack([picture.depth, (picture.depth > 0).float()]))
+        self.occluders: Sampler | None = None
+        """The rendered depth of the scene's other objects, likewise. The solver sets it."""
+        self._pyramid = [] if self.color is None else [Sampler(self.color.permute(2, 0, 1))]
 
-    def against_plain_background(self) -> "Photo | None":
-        """A rough mask of all that stands out, if the photo's border has one colour."""
+    def segmented(self, size: int = 160, tolerance: float = 0.1) -> "Photo | None":
+        """Return a copy with a rough mask of what differs from a plain background, if it has one.
+
+        The mask may take in shadows and other objects, so it only proposes hypotheses. The photo
+        is first averaged down to about `size` pixels, which removes its noise. A difference in
+        sRGB up to `tolerance`, on a scale from 0 to 1, counts as shading on the background.
+        """
         if self.color is None:
             return None
-        step = max(2, max(self.color.shape[:2]) // 160)
+        step = max(2, max(self.color.shape[:2]) // size)
         small = avg_pool2d(self.color.permute(2, 0, 1), step, ceil_mode=True).permute(1, 2, 0)
-        if not is_plain(small, PLAIN) or not (mask := foreground(small, PLAIN)).any():
+        if not is_plain(small, tolerance):
             return None
-        mask = mask.repeat_interleave(step, 0).repeat_interleave(step, 1)
-        rough = Photo(
-            self.camera, Picture(mask=mask[: len(self.color), : self.camera.width]), "", True
-        )
-        rough.depth, rough.color = self.depth, self.color
-        return rough
+        mask = foreground(small, tolerance).repeat_interleave(step, 0)
+        mask = mask.repeat_interleave(step, 1)[: len(self.color), : self.camera.width]
+        copy = Photo(self.camera, Picture(self.color, mask), "", alone=True)
+        copy.depth_map = self.depth_map
+        return copy if copy.shows_object else None
 
-    def holds(self, pixels: Tensor) -> Tensor:
+    def contains(self, pixels: Tensor) -> Tensor:
+        """Return (...,) flags for the (..., 2) pixels that lie within the photo."""
         x, y = pixels.unbind(-1)
         return (x > 0) & (y > 0) & (x < self.camera.width - 1) & (y < self.camera.height - 1)
 
-    def colors(self, pixels: Tensor, spacing: float) -> Tensor:
-        """Linear colour, averaged over about `spacing` pixels."""
-        assert self.color is not None
-        self._colors = self._colors or [Layer(self.color.permute(2, 0, 1))]
-        level = max(0, round(math.log2(max(spacing, 1e-3)) - 0.25))
-        while len(self._colors) <= level:
-            last = self._colors[-1]
-            self._colors.append(Layer(avg_pool2d(last.values[0], 2, ceil_mode=True), 2 * last.step))
-        return self._colors[level](pixels)
+    def colors(self, pixels: Tensor, footprint: float, mip_bias: float = -0.25) -> Tensor:
+        """Return (..., 3) linear RGB at (..., 2) pixels, averaged over about `footprint` pixels.
 
-    def distance(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Pixels from the mask's outline, negative inside, and the way in which that grows."""
-        found = self._field(pixels)
-        return found[..., 0] + self._field.beyond(pixels), found[..., 1:]
+        `mip_bias` is added to the pyramid's level before rounding, and favours the sharper level.
+        """
+        level = max(0, round(math.log2(max(footprint, 1e-3)) + mip_bias))
+        while len(self._pyramid) <= level:
+            last = self._pyramid[-1]
+            self._pyramid.append(Sampler(avg_pool2d(last.values, 2, ceil_mode=True), 2 * last.step))
+        return self._pyramid[level](pixels)
+
+    def signed_distance(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the distance from (..., 2) pixels to the mask's outline, and its gradient.
+
+        The (...,) distance is in pixels, and negative inside. The (..., 2) gradient is smoothed.
+        """
+        found = self._distance_field(pixels)
+        return found[..., 0] + self._distance_field.distance_outside(pixels), found[..., 1:]
 
     @cached_property
-    def mask_pixels(self) -> tuple[Tensor, float]:
-        """(n, 2) pixels spread evenly over the mask, and its area."""
+    def mask_pixels(self) -> Tensor:
+        """(MASK_POINTS, 2) pixels spread evenly over the mask."""
         assert self.mask is not None
         inside = (self.mask > 0.5).nonzero().flip(1)
-        return inside[spread(len(inside), MASK_RAYS, inside.device)].float(), float(len(inside))
+        return inside[stratified_indices(len(inside), MASK_POINTS, inside.device)].float()
 
     @cached_property
     def mask_rays(self) -> Tensor:
-        return self.camera.rays(self.mask_pixels[0])
+        """The (MASK_POINTS, 3) rays through `mask_pixels`, in the camera frame with z = 1."""
+        return self.camera.rays(self.mask_pixels)
 
     @cached_property
-    def _field(self) -> Layer:
+    def _distance_field(self) -> Sampler:
+        """The mask's signed distance and its gradient in x and y, over a crop round the mask."""
         assert self.mask is not None
         rows, columns = ((self.mask > 0.5).any(axis).nonzero()[:, 0].tolist() for axis in (1, 0))
         extent = max(rows[-1] - rows[0], columns[-1] - columns[0]) + 1
-        margin, step = extent // 4 + 4, math.ceil(1.5 * extent / LARGEST_FIELD)
+        # A quarter of the extent is added on each side, which makes the crop 1.5 extents wide.
+        margin = extent // 4 + 4
+        step = math.ceil(1.5 * extent / MAX_FIELD_SIZE)
         top, left = max(rows[0] - margin, 0), max(columns[0] - margin, 0)
         crop = self.mask[None, top : rows[-1] + margin, left : columns[-1] + margin]
-        cover = avg_pool2d(crop, step, ceil_mode=True)[0].cpu().numpy()
-        inside = cover > min(0.5, 0.99 * cover.max())
-        if inside.all():  # The object fills the frame, which then shows no outline.
-            signed = np.full(cover.shape, -float(extent))
+        coverage = avg_pool2d(crop, step, ceil_mode=True)[0].cpu().numpy()
+        # A mask that is thinner than a texel keeps its most covered texels.
+        inside = coverage > min(0.5, 0.99 * coverage.max())
+        if inside.all():  # The object fills the photo, which then shows no outline.
+            signed = np.full(coverage.shape, -float(extent))
         else:
             signed = distance_transform_edt(~inside) - distance_transform_edt(inside)
-            signed = np.where(abs(signed) <= 1, 0.5 - cover, signed - 0.5 * np.sign(signed))
+            # The outline runs between texel centres. Beside it, coverage places it more finely.
+            signed = np.where(abs(signed) <= 1, 0.5 - coverage, signed - 0.5 * np.sign(signed))
         field = torch.from_numpy(signed).to(self.mask)[None]
+        # Unsmoothed, the gradient would follow the staircase of the mask's pixels.
         smooth = avg_pool2d(field, 5, stride=1, padding=2, count_include_pad=False)[0]
         down, across = torch.gradient(smooth)
-        return Layer(torch.stack([field[0] * step, across, down]), step, (left, top))
+        return Sampler(torch.stack([field[0] * step, across, down]), step, (left, top))
 
 
-def spread(counts: Tensor | int, chosen: int, device: torch.device) -> Tensor:
-    """(..., chosen) positions below each count, evenly apart but in step with no row of pixels."""
-    order = torch.arange(chosen, device=device)
-    places = (order + order * 0.6180339887 % 1) / chosen
-    return (places * torch.as_tensor(counts, device=device)[..., None] * (1 - 1e-6)).long()
+def stratified_indices(totals: Tensor | int, count: int, device: torch.device) -> Tensor:
+    """Return (..., count) indices below each of the (...,) totals, one from each equal stratum.
 
-
-def where_measured(found: Tensor) -> tuple[Tensor, Tensor]:
-    """Depths from a layer of premultiplied depth and weight, and whether each is a measurement."""
-    return found[..., 0] / found[..., 1].clamp_min(1e-6), found[..., 1] > 0.5
+    They are jittered by the golden ratio, so that they do not fall into step with rows of pixels.
+    """
+    strata = torch.arange(count, device=device)
+    fractions = (strata + strata * 0.6180339887 % 1) / count
+    return (fractions * torch.as_tensor(totals, device=device)[..., None] * (1 - 1e-6)).long()
