@@ -31,49 +31,71 @@ from ...photos import (
     source,
 )
 
+slow = pytest.mark.slow
 BALL = {"shape": "sphere", "scale": 36, "translation": [-25, 25, 420], "color": [0.6, 0.5, 0.1]}
 ALONE, HIDDEN = {"pot": placed(TRUTH)}, {"pot": placed(TRUTH), "ball": BALL}
 
 
 @pytest.mark.parametrize(
     "kinds",
-    [("image", "mask"), ("mask",), ("depth",), ("image",), ("image", "mask", "depth")],
+    [
+        ("image", "mask"),
+        ("mask",),
+        ("depth",),
+        pytest.param(("image",), marks=slow),
+        pytest.param(("image", "mask", "depth"), marks=slow),
+    ],
     ids="+".join,
 )
 def test_whichever_files_there_are_give_the_pose(kinds):
     result = aligned([only(photograph(ALONE), *kinds)])
     assert error(OFF) > 20
-    assert (result.status, result.final_loss < result.first_loss) == ("converged", True)
+    assert result.status == "converged"
+    assert result.final_loss < result.first_loss
     assert error(result.poses["pot"]) < 1
 
 
-@pytest.mark.parametrize("kinds", [("image", "mask"), ("image", "depth")], ids="+".join)
+@pytest.mark.parametrize(
+    "kinds", [("image", "mask"), pytest.param(("image", "depth"), marks=slow)], ids="+".join
+)
 def test_a_third_of_the_object_may_be_hidden(kinds):
     result = aligned([only(photograph(HIDDEN), *kinds)])
-    assert (result.status, error(result.poses["pot"]) < 1) == ("converged", True)
-    assert 0.6 < result.record["objects"]["pot"].get("iou", 0.7) < 0.75
+    assert result.status == "converged"
+    assert error(result.poses["pot"]) < 1
+    record = result.record["objects"]["pot"]
+    if "mask" in kinds:
+        assert 0.6 < record["iou"] < 0.75
+    else:
+        assert "iou" not in record
 
 
+@slow
 @pytest.mark.parametrize("color", [[0.05, 0.6, 0.1], [0.6, 0.5, 0.1]])
 def test_without_a_mask_a_plain_thing_in_front_is_not_taken_for_the_object(color):
     view = photograph(HIDDEN | {"ball": BALL | {"color": color}})
     result = aligned([only(view, "image")], pose((-135, 20, 20), (-15, 25, 560)))
-    assert (result.status, error(result.poses["pot"]) < 2) == ("converged", True)
+    assert result.status == "converged"
+    assert error(result.poses["pot"]) < 2
 
 
+@slow
 def test_a_rough_mask_is_accepted_and_that_of_another_shape_is_not():
     view = photograph(ALONE)
-    assert (exact := aligned([only(view, "mask", "depth")])).status == "converged"
+    exact = aligned([only(view, "mask", "depth")])
+    assert exact.status == "converged"
     iio.imwrite(view["mask"], binary_dilation(iio.imread(view["mask"])).astype(np.uint8) * 255)
     rough = aligned([only(view, "mask", "depth")])
-    assert (rough.status, error(rough.poses["pot"]) < 2) == ("converged", True)
+    assert rough.status == "converged"
+    assert error(rough.poses["pot"]) < 2
     other = photograph({"pot": {"shape": "box", "scale": 50, "translation": [0, 0, 560]}})
     wrong = aligned([only(other, "mask")])
-    assert (wrong.status, wrong.steps > exact.steps) == ("stuck", True), "after a wider search"
+    assert wrong.status == "stuck"
+    assert wrong.steps > exact.steps, "it gives up only after a wider search"
 
 
 @pytest.mark.parametrize(
-    ("kinds", "clutter"), [(("mask",), True), (("image",), False), (("image", "depth"), True)]
+    ("kinds", "clutter"),
+    [(("mask",), True), (("image",), False), pytest.param(("image", "depth"), True, marks=slow)],
 )
 def test_the_start_need_not_overlap_the_target(kinds, clutter):
     truth, start = pose(centre=(150, 0, 760)), pose((-140, 25, 15), (-190, 20, 780))
@@ -90,9 +112,11 @@ def test_the_shipped_photo_needs_no_start():
     turn = (
         Rotation.from_matrix(found[:3, :3]) * Rotation.from_euler("xyz", [-150, 35, 8], True).inv()
     )
-    assert (done.exit_code, np.degrees(turn.magnitude()) < 0.5) == (0, True)
+    assert done.exit_code == 0
+    assert np.degrees(turn.magnitude()) < 0.5
     assert found[:3, 3] == pytest.approx([35, 50, 560], abs=1)
-    assert (teapot["alternatives"], teapot["residuals"]["outline"] < 0.5) == ([], True)
+    assert teapot["alternatives"] == []
+    assert teapot["residuals"]["outline"] < 0.5
     assert f"mask IoU {teapot['iou']:.3f}" in done.stdout
     overlay = iio.imread("run/overlay/000000.png")
     assert 300 < (overlay == [255, 89, 137]).all(-1).sum() < 4000, "an outline is drawn"
@@ -126,13 +150,13 @@ def test_of_equal_poses_the_one_nearest_the_start_is_kept():
     assert np.degrees(Rotation.from_matrix(found[:3, :3] / 60).magnitude()) < 25
 
 
-@pytest.mark.parametrize("masks", ["own", "shared", "none"])
+@pytest.mark.parametrize("masks", ["separate", "shared", pytest.param("none", marks=slow)])
 def test_two_objects_that_hide_each_other(masks):
     back = pose((-170, -40, 0), (-70, -35, 720))
     view = photograph({"pot": placed(TRUTH), "back": placed(back)})
     iio.imwrite("both.png", np.maximum(*map(iio.imread, view["masks"].values())))
     files = {
-        "own": only(view, "image", "masks"),
+        "separate": only(view, "image", "masks"),
         "shared": only(view, "image") | {"mask": "both.png"},
         "none": only(view, "image", "depth"),
     }
@@ -149,10 +173,15 @@ def test_two_objects_that_hide_each_other(masks):
     result = rendopt.fit(both, out=False, progress=False)
     assert error(result.poses["pot"]) < 1
     assert error(result.poses["back"], back) < 2
-    assert masks == "none" or result.record["objects"]["back"]["iou"] > 0.95
+    record = result.record["objects"]["back"]
+    if masks == "none":
+        assert "iou" not in record
+    else:
+        assert record["iou"] > 0.95
 
 
 def turning(count):
+    """The poses of a teapot that turns by 35 degrees from one frame to the next."""
     return [pose((-150, 35 + 35 * k, 8), (10 + 12 * k, 5, 560)) for k in range(count)]
 
 
@@ -165,19 +194,22 @@ def test_each_frame_of_a_sequence_starts_from_the_last():
     view = {"camera": CAMERA, "image": "f*-image.png", "mask": "f*-pot.png"}
     result = aligned([view], TRUTH, out="run")
     found = [frame["objects"]["pot"]["pose"] for frame in result_json("run")["frames"]]
-    assert [error(*pair) < 1 for pair in zip(found, truths, strict=True)] == [1, 1, 0, 1, 1]
+    assert len(found) == 5
+    for frame in (0, 1, 3, 4):
+        assert error(found[frame], truths[frame]) < 1
+    assert error(found[2], truths[2]) >= 1
     assert error(found[2], truths[1]) < 1
     assert [frame["objects"]["pot"]["seen"] for frame in result.record["frames"]] == [1, 1, 0, 1, 1]
     assert error(np.load("run/frames/000004.npz")["pot.pose"], truths[4]) < 1
     assert len(list(Path("run/overlay").iterdir())) == 5
-    assert [row.split(",")[1] for row in Path("run/bop.csv").read_text().splitlines()[1:]] == list(
-        "0134"
-    )
+    rows = csv.DictReader(Path("run/bop.csv").read_text().splitlines())
+    assert [row["im_id"] for row in rows] == ["0", "1", "3", "4"]
     assert result.metrics["step"].tolist() == list(range(result.steps + 1))
 
 
 def test_a_bop_scene_gives_bop_results():
-    scene, truths = Path("test/000007"), dict(zip((3, 12), turning(4)[::3], strict=True))
+    scene = Path("test/000007")
+    truths = dict(zip((3, 12), turning(4)[::3], strict=True))
     for key, truth in truths.items():
         photograph({"pot": placed(truth)})
         for old, new in {
@@ -204,6 +236,7 @@ def test_a_bop_scene_gives_bop_results():
         assert error(found, truth) < 0.5
 
 
+@slow
 def test_colour_and_depth_from_two_cameras_of_their_own_sizes_and_lenses():
     color = CAMERA | {"distortion": [-0.35, 0.1, 0.004, -0.003]}
     depth = {"K": [180, 0, 80, 0, 180, 100, 0, 0, 1], "t": [-60, 0, 0], "width": 160, "height": 200}
@@ -236,7 +269,9 @@ def test_a_rendered_target_is_found_from_any_rotation():
     assert error(result.poses["pot"], np.eye(4)) < 0.1
 
 
-@pytest.mark.parametrize("kinds", [("image", "mask"), ("image",)], ids="+".join)
+@pytest.mark.parametrize(
+    "kinds", [("image", "mask"), pytest.param(("image",), marks=slow)], ids="+".join
+)
 def test_a_photo_of_something_else_ends_as_stuck(kinds):
     wrong = {
         "pot": {
@@ -253,7 +288,8 @@ def test_a_photo_of_something_else_ends_as_stuck(kinds):
         ),
     )
     done = command("fit", "a.yaml", "--out", "run")
-    assert (done.exit_code, result_json("run")["status"]) == (1, "stuck")
+    assert done.exit_code == 1
+    assert result_json("run")["status"] == "stuck"
     assert "'pot' ended far from its target" in done.stderr
 
 
@@ -311,7 +347,8 @@ def test_bad_input_is_refused_with_its_place(changes, start, words):
 
 def test_only_the_region_round_the_object_is_rendered(monkeypatch):
     large = {"K": [300, 0, 1023.5, 0, 304, 587.5, 0, 0, 1], "width": 1920, "height": 1080}
-    view, sides = only(photograph(ALONE, camera=large), "image", "mask"), []
+    view = only(photograph(ALONE, camera=large), "image", "mask")
+    sides = []
     monkeypatch.setattr(
         "rendopt.limits.check_samples", lambda _, *size: sides.append(max(size[:2]))
     )
@@ -326,8 +363,12 @@ def test_steps_limit_the_alignment(steps):
     assert error(result.poses["pot"]) == pytest.approx(0 if steps else error(OFF), abs=1)
 
 
-@pytest.mark.parametrize(("kind", "clutter", "near"), [("image", False, 0), ("depth", True, 1)])
-def test_a_search_without_a_mask_needs_a_plain_background_or_a_rough_place(kind, clutter, near):
-    thing = TEAPOT | {"translation": near * (TRUTH[:3, :3] @ CENTRE + TRUTH[:3, 3] - CENTRE + 15)}
+@pytest.mark.parametrize(
+    ("kind", "clutter"), [pytest.param("image", False, marks=slow), ("depth", True)]
+)
+def test_a_search_without_a_mask_needs_a_plain_background_or_a_rough_place(kind, clutter):
+    rough_place = TRUTH[:3, :3] @ CENTRE + TRUTH[:3, 3] - CENTRE + 15
+    thing = TEAPOT | {"translation": rough_place if clutter else np.zeros(3)}
     result = aligned([only(photograph(ALONE, clutter=clutter), kind)], "search", thing)
-    assert (result.status, error(result.poses["pot"]) < 2) == ("converged", True)
+    assert result.status == "converged"
+    assert error(result.poses["pot"]) < 2
