@@ -1,4 +1,4 @@
-"""Files to scene objects, and back."""
+"""Readers and writers of meshes, images and camera sets. docs/files.md lists what they accept."""
 
 from pathlib import Path
 
@@ -24,7 +24,8 @@ def load_mesh(path: str | Path) -> Mesh:
     """Read an OBJ, PLY, STL or glTF file, keeping its vertices' order and count.
 
     Raises:
-        InputError: The file is missing or cannot be used. Missing optional data only warns.
+        InputError: The file is missing or cannot be used. A missing material library, texture, UV
+            or normal only gives a warning.
     """
     path = Path(path)
     suffix = path.suffix.lower()

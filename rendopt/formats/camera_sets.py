@@ -1,10 +1,10 @@
-"""What the readers of camera sets share: JSON, places in messages, cameras and their files."""
+"""What the readers of camera sets share: checked access to JSON, and checked cameras."""
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,28 +17,58 @@ from ..scene.lens import Lens
 from .images import image_size
 from .views import View
 
-CORNER_TO_CENTRE = -0.5
-"""Added to a principal point that is measured from the image's corner."""
-
 
 @contextmanager
-def at(place: object) -> Iterator[None]:
-    """Begin the message of any `InputError` with the place."""
+def located(place: object) -> Iterator[None]:
+    """Begin the message of any `InputError` that is raised inside with its place in a file."""
     try:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    with reading(path, "JSON file"):
+class JsonObject(dict[str, Any]):
+    """A JSON object whose numbers are checked as they are read. A null counts as a missing key."""
+
+    def __init__(self, value: Any) -> None:
+        if not isinstance(value, dict):
+            raise InputError(f"expected keys and values, not {value!r:.40}")
+        super().__init__({key: item for key, item in value.items() if item is not None})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read a JSON file whose top level is an object."""
+        with reading(path, "JSON file"):
+            try:
+                return cls(json.loads(path.read_bytes(), object_pairs_hook=_without_conflicts))
+            except json.JSONDecodeError as error:
+                raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+
+    def numbers(self, key: str, *counts: int) -> Floats:
+        """Return a key's finite numbers, flattened by rows. Their count must be among `counts`."""
+        if key not in self:
+            raise InputError(f"{key} is missing")
         try:
-            return mapping(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+            flat = np.array(self[key], float).ravel()
+        except (ValueError, TypeError, OverflowError):
+            flat = np.zeros(0)
+        if len(flat) not in counts or not np.isfinite(flat).all() or isinstance(self[key], bool):
+            expected = "a finite number" if counts == (1,) else f"{counts[0]} finite numbers"
+            raise InputError(f"{key} must be {expected}, not {self[key]!r:.80}")
+        return flat
+
+    def number(self, key: str, default: float | None = None) -> float:
+        """Return a key's finite number. Without a default, the key is required."""
+        return float(self.numbers(key, 1)[0]) if key in self or default is None else default
+
+    def positive(self, key: str, default: float | None = None) -> float:
+        """Return a key's number, which must be above 0."""
+        if (value := self.number(key, default)) <= 0:
+            raise InputError(f"{key} must be above 0, not {value:g}")
+        return value
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) is not value and found[key] != value:
@@ -46,72 +76,44 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def mapping(value: Any) -> dict[str, Any]:
-    """The keys that have a value."""
-    if not isinstance(value, dict):
-        raise InputError(f"expected keys and values, not {value!r:.40}")
-    return {key: item for key, item in value.items() if item is not None}
+def intrinsic_matrix(fx: float, fy: float, cx: float, cy: float) -> list[list[float]]:
+    """Build OpenCV's K from a principal point that is measured from the image's corner.
 
-
-def numbers(entry: dict[str, Any], key: str, *counts: int) -> Floats:
-    """A key's finite numbers, row after row, of which there must be one of `counts`."""
-    if key not in entry:
-        raise InputError(f"{key} is missing")
-    try:
-        values = np.array(entry[key], float).ravel()
-    except (ValueError, TypeError, OverflowError):
-        values = np.zeros(0)
-    if len(values) not in counts or not np.isfinite(values).all() or isinstance(entry[key], bool):
-        expected = "a finite number" if counts == (1,) else f"{counts[0]} finite numbers"
-        raise InputError(f"{key} must be {expected}, not {entry[key]!r:.80}")
-    return values
-
-
-def number(entry: dict[str, Any], key: str, default: float | None = None) -> float:
-    return default if key not in entry and default is not None else float(numbers(entry, key, 1)[0])
-
-
-def positive(entry: dict[str, Any], key: str, default: float | None = None) -> float:
-    if (value := number(entry, key, default)) <= 0:
-        raise InputError(f"{key} must be above 0, not {value:g}")
-    return value
+    COLMAP and NeRF put the first pixel's centre at (0.5, 0.5), and OpenCV puts it at (0, 0).
+    """
+    return [[fx, 0, cx - 0.5], [0, fy, cy - 0.5], [0, 0, 1]]
 
 
 def make_lens(coefficients: Sequence[float], fisheye: bool = False) -> Lens | None:
-    """A fisheye bends rays even when its numbers are all 0."""
+    """Build a lens, or None for a pinhole. A fisheye distorts even if its coefficients are 0."""
     return Lens(tuple(coefficients), fisheye) if fisheye or any(coefficients) else None
 
 
-def make_camera(
-    matrix: Any, rotation: Any, translation: Any, size: Sequence[float], lens: Lens | None = None
-) -> Camera:
-    tensors = [torch.from_numpy(np.array(part, float)) for part in (matrix, rotation, translation)]
-    if not all(part.isfinite().all() for part in tensors):
+def make_camera(K: Any, R: Any, t: Any, size: Sequence[float], lens: Lens | None = None) -> Camera:
+    """Check a calibration and build its camera, in float64.
+
+    Args:
+        K: The (3, 3) intrinsic matrix, in OpenCV's convention.
+        R: The (3, 3) rotation from the world to the camera.
+        t: The (3,) translation, so that ``x_cam = R x_world + t``.
+        size: The image's width and height in pixels, which must be whole numbers.
+    """
+    K, R, t = (torch.from_numpy(np.array(part, float)) for part in (K, R, t))
+    if not all(part.isfinite().all() for part in (K, R, t)):
         raise InputError("the camera holds NaN or infinity")
     width, height = map(int, size)
     if min(width, height) < 1 or (width, height) != tuple(size):
         raise InputError(f"an image cannot be {size[0]:g}x{size[1]:g} pixels")
     limits.check_pixels(width, height)
-    return Camera(tensors[0], tensors[1], tensors[2], width, height, lens=lens)
-
-
-def all_or_none(paths: Sequence[Path | None]) -> list[Path | None]:
-    """The files of one kind in a set, or nothing for each if not one of them is there."""
-    named = [path for path in paths if path is not None]
-    missing = [path for path in named if not path.is_file()]
-    if len(missing) == len(named):
-        return [None] * len(paths)
-    if missing:
-        there = len(named) - len(missing)
-        raise InputError(f"{missing[0]}: no such file, though {there} others of its set are there")
-    return list(paths)
+    return Camera(K, R, t, width, height, lens=lens)
 
 
 def check_sizes(views: list[View]) -> list[View]:
+    """Return the views, after checking from the headers that each file has its camera's size."""
     for view in views:
-        own = view.camera.width, view.camera.height
+        expected = f"{view.camera.width}x{view.camera.height}"
         for path in view.files:
-            if (size := image_size(path, upright=view.upright)) != own:
-                sizes = ("{}x{}".format(*pair) for pair in (size, own))
-                raise InputError("{} is {}, but its camera is {}".format(path, *sizes))
+            actual = "{}x{}".format(*image_size(path, upright=view.upright))
+            if actual != expected:
+                raise InputError(f"{path} is {actual}, but its camera is {expected}")
     return views

@@ -1,7 +1,8 @@
-"""Reads the material libraries of OBJ files."""
+"""Reads MTL files, the material libraries of OBJ files."""
 
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -10,21 +11,21 @@ from torch import Tensor
 from ..errors import warn
 from ..inputs import note
 from ..scene.mesh import Material
-from .asset_paths import find_beside
-from .images import read_texture
+from .asset_paths import resolve_texture
 
 CLAMP_COMMENT = "#clamp"
-"""After `map_Kd`, names the one axis that is clamped, which MTL has no way to say."""
+"""A comment after `map_Kd` that names the one clamped axis, which MTL has no way to say."""
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _OPTION = re.compile(
     rf"-(?P<vector>s|o|t|mm)(?P<numbers>(?:\s+{_NUMBER}(?=\s)){{1,3}})\s+"
     r"|-(?P<flag>blendu|blendv|bm|boost|cc|clamp|colorspace|imfchan|texres|type)\s+(?P<word>\S+)\s+"
 )
+"""One option before a texture's file name, which takes up to three numbers or else one word."""
 
 
-@dataclass(frozen=True)
-class Map:
-    """A texture statement."""
+@dataclass
+class TextureMap:
+    """A `map_*` statement: a file's name, and options by which ``uv * scale + offset`` reads it."""
 
     name: str
     scale: tuple[float, ...] = (1.0, 1.0)
@@ -33,84 +34,76 @@ class Map:
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A material as its library gives it, by lower-case keyword. Textures are not yet read."""
+class MtlMaterial:
+    """A `newmtl` block, with its statements by lower-case keyword. Textures are not yet read."""
 
     name: str = ""
     numbers: dict[str, tuple[float, ...]] = field(default_factory=dict)
-    """Always three: one number stands for three alike."""
-    maps: dict[str, Map] = field(default_factory=dict)
+    """Three numbers for each keyword, such as "kd". A single number is repeated."""
+    maps: dict[str, TextureMap] = field(default_factory=dict)
     library: Path = Path()
+    """The MTL file, against which the names of textures are resolved."""
 
-    def find(self, keyword: str) -> Path | None:
-        """The file of one of the maps, if there is one."""
-        if keyword not in self.maps:
-            return None
-        name = self.maps[keyword].name
-        if (path := find_beside(self.library, name)) is None:
-            warn(f"{self.library}: texture '{name}' not found; using the plain colour")
-        return path
+    def texture_path(self, key: str) -> Path | None:
+        """Find the file of a map such as "map_kd". If it is named but missing, warn."""
+        return resolve_texture(self.library, self.maps[key].name) if key in self.maps else None
 
-    def material(self, textures: dict[Path, Tensor]) -> Material:
-        """`textures` holds the images read so far, for materials to share."""
-        roughness, metalness = (
-            torch.tensor(self.numbers[k][0]) if k in self.numbers else None for k in ("pr", "pm")
-        )
-        plain = Material(
-            torch.tensor(self.numbers.get("kd", (0.5,) * 3)), None, False, roughness, metalness
-        )
-        if (path := self.find("map_kd")) is None:
-            return plain
-        if path not in textures:
-            textures[path] = read_texture(path)
-        return replace(plain, texture=textures[path], clamp=self.maps["map_kd"].clamp)
+    def load(self, read_texture: Callable[[Path], Tensor]) -> Material:
+        """Build the material from `Kd`, `Pr`, `Pm` and `map_Kd`."""
+        color = torch.tensor(self.numbers.get("kd", (0.5, 0.5, 0.5)))
+        scalars = {key: torch.tensor(values[0]) for key, values in self.numbers.items()}
+        path = self.texture_path("map_kd")
+        texture = None if path is None else read_texture(path)
+        clamp = path is not None and self.maps["map_kd"].clamp
+        return Material(color, texture, clamp, scalars.get("pr"), scalars.get("pm"))
 
 
-def _statements(path: Path) -> list[tuple[int, str, str]]:
-    """The line number, keyword and rest of each line."""
-    note(path)
-    text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    found, carried = [], ""
-    for number, line in enumerate(text.split("\n"), 1):
-        if carried:
-            line, carried = carried + line, ""
-        if line.endswith("\\") and not line.startswith("#"):
-            carried = line[:-1] + " "
-        elif words := line.split(None, 1):
-            found.append((number, words[0], words[1] if len(words) > 1 else ""))
-    return found
-
-
-def read_library(path: Path) -> dict[str, Entry]:
-    entries, entry = {}, Entry()
-    for number, keyword, rest in _statements(path):
+def read_mtl(path: Path) -> dict[str, MtlMaterial]:
+    """Read a library's materials, by name. A statement with bad numbers only gives a warning."""
+    materials = {}
+    material = MtlMaterial()  # This takes any statements before the first `newmtl`.
+    for line, keyword, rest in _statements(path):
         key = keyword.lower()
         if key == "newmtl":
-            entry = entries[rest.strip()] = Entry(rest.strip(), library=path)
+            material = materials[rest] = MtlMaterial(rest, library=path)
         elif key in ("kd", "ks", "ke", "ns", "pr", "pm"):
             words = rest.partition("#")[0].split()
             if len(words) in (1, 3) and all(re.fullmatch(_NUMBER, word) for word in words):
-                entry.numbers[key] = tuple(map(float, words * 3))[:3]
+                material.numbers[key] = tuple(map(float, words * 3))[:3]
             else:
-                warn(f"{path}:{number}: {keyword} needs one number or three; ignoring it")
-        elif key.startswith("map_") and rest.strip():
-            entry.maps[key] = _map(rest.strip())
-        elif (
-            key == CLAMP_COMMENT and (axis := rest.strip()) in ("u", "v") and "map_kd" in entry.maps
-        ):
-            entry.maps["map_kd"] = replace(entry.maps["map_kd"], clamp=(axis == "u", axis == "v"))
-    return entries
+                warn(f"{path}:{line}: {keyword} needs one number or three; ignoring it")
+        elif key.startswith("map_") and rest:
+            material.maps[key] = _texture_map(rest)
+        elif key == CLAMP_COMMENT and rest in ("u", "v") and "map_kd" in material.maps:
+            material.maps["map_kd"].clamp = (rest == "u", rest == "v")
+    return materials
 
 
-def _map(text: str) -> Map:
-    found = Map(text)
-    while option := _OPTION.match(found.name):
+def _statements(path: Path) -> Iterator[tuple[int, str, str]]:
+    """Yield each statement's line number, keyword and stripped rest, joining continued lines."""
+    note(path)
+    text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
+    statement = ""
+    for number, line in enumerate(text.split("\n"), 1):
+        statement += line
+        if statement.endswith("\\") and not statement.startswith("#"):
+            statement = statement[:-1] + " "
+            continue
+        if words := statement.split(None, 1):
+            yield number, words[0], "".join(words[1:]).strip()
+        statement = ""
+
+
+def _texture_map(text: str) -> TextureMap:
+    """Parse the options of a `map_*` statement. What follows them is the file's name."""
+    texture = TextureMap(text)
+    while option := _OPTION.match(texture.name):
         numbers = tuple(map(float, (option["numbers"] or "").split()))
         if option["vector"] == "s":
-            found = replace(found, scale=(*numbers, 1.0)[:2])
+            texture.scale = (*numbers, 1.0)[:2]
         elif option["vector"] == "o":
-            found = replace(found, offset=(*numbers, 0.0)[:2])
+            texture.offset = (*numbers, 0.0)[:2]
         elif option["flag"] == "clamp":
-            found = replace(found, clamp=option["word"] == "on")
-        found = replace(found, name=found.name[option.end() :])
-    return found
+            texture.clamp = option["word"] == "on"
+        texture.name = texture.name[option.end() :]
+    return texture

@@ -1,4 +1,4 @@
-"""Reads the header and the tables of a PLY file, as text or in either byte order."""
+"""Reads the header and the elements of a PLY file, as text or in either byte order."""
 
 import re
 from dataclasses import dataclass, field
@@ -11,43 +11,49 @@ from numpy.typing import NDArray
 from .. import limits
 from ..errors import InputError
 from ..geometry.topology import Indices
-from .numbers import parse_numbers, refuse, unix_lines
+from .text_rows import TextRows, unix_lines
 
-_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPES = {
     **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"},
     **{f"{sign}int{8 * n}": f"{sign or 'i'}{n}" for sign in ("", "u") for n in (1, 2, 4, 8)},
     **{"float": "f4", "double": "f8", "float32": "f4", "float64": "f8"},
 }
-_PARSED = np.dtype(float)
-Kind = np.dtype[Any]
+_TEXT_DTYPE = np.dtype(float)
+"""The numbers of a text file are parsed into this type, and then read like a binary file."""
+DType = np.dtype[Any]
 
 
 @dataclass
 class Element:
+    """One table of a PLY file, such as "vertex" or "face", with `count` rows."""
+
+    path: Path
     name: str
     count: int
-    properties: dict[str, tuple[Kind, Kind | None]] = field(default_factory=dict)
-    """The type of each, and for a list the type of its length."""
+    properties: dict[str, tuple[DType, DType | None]] = field(default_factory=dict)
+    """The type of each property and, for a list, the type of its length."""
     values: dict[str, NDArray[Any]] = field(default_factory=dict)
-    """A property's values, with lists end to end."""
+    """The values of each property, row after row. The items of lists are concatenated."""
     lengths: dict[str, Indices] = field(default_factory=dict)
+    """The (count,) lengths of each list property."""
     lines: Indices | None = None
-    """Each row's line, in a text file."""
+    """The line number of each row, in a text file."""
 
-    def refuse(self, path: Path, bad: Any, problem: str) -> None:
-        """Raise for the first row that is bad."""
-        if self.lines is not None:
-            refuse(path, self.lines, bad, problem)
+    def refuse(self, bad: Any, problem: str) -> None:
+        """Raise an `InputError` for the first row that the boolean array `bad` marks, if any."""
         if bad.any():
-            raise InputError(f"{self.name} {bad.argmax()}: {problem}")
+            row = bad.argmax()
+            place = f"{self.name} {row}" if self.lines is None else f"{self.path}:{self.lines[row]}"
+            raise InputError(f"{place}: {problem}")
 
     def cut_short(self, rows: int) -> InputError:
+        """Build the error for a file that ends after `rows` whole rows of this element."""
         return InputError(f"the file ends after {rows} of its {self.count} {self.name} rows")
 
 
-def read_tables(path: Path) -> tuple[dict[str, Element], list[str]]:
-    """The elements by name, and the comments."""
+def read_elements(path: Path) -> tuple[dict[str, Element], list[str]]:
+    """Read a PLY file's elements, by name, and the comments of its header."""
     data = path.read_bytes()
     if not (start := re.match(rb"(?i)(?:\xef\xbb\xbf)?ply[ \t]*(\r\n|\n|\r)", data)):
         raise ValueError("a PLY file begins with 'ply'")
@@ -55,118 +61,125 @@ def read_tables(path: Path) -> tuple[dict[str, Element], list[str]]:
     if not (end := re.search(rb"[\r\n][ \t]*end_header[ \t]*" + newline, data)):
         raise InputError("the file ends inside its header")
     header = unix_lines(data[: end.start()]).decode(errors="surrogateescape").split("\n")[:-1]
-    order, elements, comments = _header(path, header)
-    if order == "=":
+    order, elements, comments = _parse_header(path, header)
+    if order == _BYTE_ORDERS["ascii"]:
         _read_text(path, unix_lines(data[end.end() :]), len(header) + 2, elements)
     else:
-        at = end.end()
+        offset = end.end()
         for element in elements:
-            at = _read_binary(path, data, at, element)
+            bounds = _row_bounds(data, offset, element, "big" if order == ">" else "little")
+            _read_rows(data, bounds, element)
+            offset = int(bounds[-1])
     return {element.name: element for element in elements}, comments
 
 
-def _header(path: Path, lines: list[str]) -> tuple[str, list[Element], list[str]]:
-    order, elements, comments = "=", list[Element](), []
+def _parse_header(path: Path, lines: list[str]) -> tuple[str, list[Element], list[str]]:
+    """Return NumPy's sign for the byte order, the elements that are not empty, and the comments."""
+    order = _BYTE_ORDERS["ascii"]
+    elements, comments = list[Element](), list[str]()
 
-    def kind(name: str) -> Kind:
+    def dtype(name: str) -> DType:
         return np.dtype(order + _TYPES[name])
 
     for number, line in enumerate(lines[1:], 2):
         match line.split():
-            case ["format", name, _] if name in _ORDERS:
-                order = _ORDERS[name]
+            case ["format", name, _] if name in _BYTE_ORDERS:
+                order = _BYTE_ORDERS[name]
             case ["element", name, count] if count.isdecimal():
-                elements.append(Element(name, int(count)))
+                elements.append(Element(path, name, int(count)))
                 limit = limits.TRIANGLES if name == "face" else limits.VERTICES
                 limits.check(int(count), limit, f"{name} rows")
-            case ["property", "list", length, own, name] if elements and {length, own} <= {*_TYPES}:
-                elements[-1].properties[name] = kind(own), kind(length)
-            case ["property", own, name] if elements and own in _TYPES:
-                elements[-1].properties[name] = kind(own), None
+            case ["property", "list", size, item, name] if elements and {size, item} <= {*_TYPES}:
+                elements[-1].properties[name] = dtype(item), dtype(size)
+            case ["property", scalar, name] if elements and scalar in _TYPES:
+                elements[-1].properties[name] = dtype(scalar), None
             case ["format" | "element" | "property", *_]:
                 raise InputError(f"{path}:{number}: cannot read the header line {line[:80]!r}")
             case ["comment", *_]:
                 comments.append(line.strip().removeprefix("comment").strip())
-    return order, [own for own in elements if own.count and own.properties], comments
+    return order, [e for e in elements if e.count and e.properties], comments
 
 
 def _read_text(path: Path, text: bytes, first_line: int, elements: list[Element]) -> None:
-    numbers = parse_numbers(path, text, range(first_line, first_line + len(text)))
-    filled = np.flatnonzero(numbers.counts)
-    bounds = np.concatenate([[0], np.cumsum(numbers.counts[filled])]) * _PARSED.itemsize
-    row, data = 0, numbers.values.astype(_PARSED, copy=False).tobytes()
+    """Fill in the elements from a text file's body, in which each line with numbers is a row."""
+    values, _, counts = TextRows(path, range(first_line, first_line + len(text)), text).numbers()
+    lines = np.flatnonzero(counts) + first_line
+    bounds = np.concatenate([[0], np.cumsum(counts[counts > 0])]) * _TEXT_DTYPE.itemsize
+    data = values.astype(_TEXT_DTYPE, copy=False).tobytes()
     for element in elements:
-        if (left := len(filled) - row) < element.count:
-            raise element.cut_short(left)
-        element.lines = filled[row : row + element.count] + first_line
-        _gather(path, data, bounds[row : row + element.count + 1], element)
-        row += element.count
-    refuse(path, filled[row:] + first_line, filled[row:] >= 0, "more rows than the header counts")
+        if len(lines) < element.count:
+            raise element.cut_short(len(lines))
+        element.lines, lines = np.split(lines, [element.count])
+        _read_rows(data, bounds[: element.count + 1], element)
+        bounds = bounds[element.count :]
+    if len(lines):
+        raise InputError(f"{path}:{lines[0]}: more rows than the header counts")
 
 
-def _read_binary(path: Path, data: bytes, at: int, element: Element) -> int:
-    """Returns where the element ends."""
-    # For each list: the bytes before it, its length's type and its items' size.
-    lists, tail = [], 0
-    for own, length in element.properties.values():
-        if length is None:
-            tail += own.itemsize
+def _row_bounds(data: bytes, start: int, element: Element, byteorder: Any) -> Indices:
+    """Find the (count + 1,) byte offsets at which a binary element's rows begin and the last ends.
+
+    Usually every row is as long as the first. Only otherwise are the rows walked in Python.
+    """
+    lists = []  # For each list: the bytes of scalars before it, its length's type, its items' size.
+    scalar_bytes = 0
+    for dtype, length_type in element.properties.values():
+        if length_type is None:
+            scalar_bytes += dtype.itemsize
         else:
-            lists.append((tail, length, own.itemsize))
-            tail = 0
+            lists.append((scalar_bytes, length_type, dtype.itemsize))
+            scalar_bytes = 0
 
-    def row_end(place: int) -> int:
-        for skip, length, size in lists:
-            start, place = place + skip, place + skip + length.itemsize
-            place += size * int.from_bytes(
-                data[start:place], "big" if length.str[0] == ">" else "little"
-            )
-        return place + tail
+    def row_end(offset: int) -> int:
+        for skip, length_type, item_size in lists:
+            items = offset + skip + length_type.itemsize
+            offset = items + item_size * int.from_bytes(data[offset + skip : items], byteorder)
+        return offset + scalar_bytes
 
-    stride = row_end(at) - at
-    alike = at + stride * element.count <= len(data)
-    if not alike and not lists:
-        raise element.cut_short((len(data) - at) // stride)
-    place = at
-    for skip, length, size in lists if alike else ():
-        lengths = np.ndarray(element.count, length, data, place + skip, (stride,))
-        if not (alike := bool((lengths == lengths[0]).all() and lengths[0] >= 0)):
-            break
-        place += skip + length.itemsize + size * int(lengths[0])
-    if alike:
-        bounds = at + stride * np.arange(element.count + 1)
-    else:
-        ends = [at]
-        for row in range(element.count):
-            ends.append(row_end(ends[-1]))
-            if ends[-1] > len(data):
-                raise element.cut_short(row)
-        bounds = np.array(ends)
-    _gather(path, data, bounds, element)
-    return int(bounds[-1])
+    stride = row_end(start) - start
+    if start + stride * element.count <= len(data):
+        offset = start
+        for skip, length_type, item_size in lists:
+            lengths = np.ndarray(element.count, length_type, data, offset + skip, (stride,))
+            if (lengths != lengths[0]).any() or lengths[0] < 0:
+                break
+            offset += skip + length_type.itemsize + item_size * int(lengths[0])
+        else:
+            return start + stride * np.arange(element.count + 1)
+    elif not lists:
+        raise element.cut_short((len(data) - start) // stride)
+    bounds = [start]
+    for row in range(element.count):
+        bounds.append(row_end(bounds[-1]))
+        if bounds[-1] > len(data):
+            raise element.cut_short(row)
+    return np.array(bounds)
 
 
-def _gather(path: Path, data: bytes, bounds: Indices, element: Element) -> None:
-    """Fill in the element, given the byte at which each row begins and the last one ends."""
+def _read_rows(data: bytes, bounds: Indices, element: Element) -> None:
+    """Fill in an element, given the byte at which each row begins and the last one ends."""
 
-    def read(kind: Kind, places: Indices) -> NDArray[Any]:
-        return np.ndarray(len(data) - kind.itemsize + 1, kind, data, strides=(1,))[places]
+    def gather(dtype: DType, offsets: Indices) -> NDArray[Any]:
+        return np.ndarray(len(data) - dtype.itemsize + 1, dtype, data, strides=(1,))[offsets]
 
-    at, ends, text = bounds[:-1], bounds[1:], element.lines is not None
-    short = "the row has fewer numbers than the header asks for"
-    for name, (own, length) in element.properties.items():
-        stored = _PARSED if text else own
-        element.refuse(path, at >= ends, short)
-        if length is None:
-            element.values[name], at = read(stored, at), at + stored.itemsize
+    cursors, ends = bounds[:-1], bounds[1:]
+    is_text = element.lines is not None
+    too_short = "the row has fewer numbers than the header asks for"
+    for name, (declared, length_type) in element.properties.items():
+        dtype = _TEXT_DTYPE if is_text else declared
+        element.refuse(cursors >= ends, too_short)
+        if length_type is None:
+            element.values[name] = gather(dtype, cursors)
+            cursors = cursors + dtype.itemsize
             continue
-        counter = _PARSED if text else length
-        given, at = read(counter, at), at + counter.itemsize
-        element.refuse(path, ~((given >= 0) & (given <= (ends - at) // stored.itemsize)), short)
-        lengths = element.lengths[name] = given.astype(np.int64)
-        firsts = at - (np.cumsum(lengths) - lengths) * stored.itemsize
-        places = np.repeat(firsts, lengths) + np.arange(lengths.sum()) * stored.itemsize
-        element.values[name], at = read(stored, places), at + lengths * stored.itemsize
+        stated = gather(_TEXT_DTYPE if is_text else length_type, cursors)
+        cursors = cursors + stated.itemsize
+        element.refuse(~((stated >= 0) & (stated <= (ends - cursors) // dtype.itemsize)), too_short)
+        lengths = element.lengths[name] = stated.astype(np.int64)
+        firsts = cursors - (np.cumsum(lengths) - lengths) * dtype.itemsize
+        offsets = np.repeat(firsts, lengths) + np.arange(lengths.sum()) * dtype.itemsize
+        element.values[name] = gather(dtype, offsets)
+        cursors = cursors + lengths * dtype.itemsize
     # MeshLab may end every row of a text file with the same numbers that it did not announce.
-    spare = ends - at
-    element.refuse(path, spare > spare.min(), "the row has more numbers than the header asks for")
+    spare = ends - cursors
+    element.refuse(spare > spare.min(), "the row has more numbers than the header asks for")

@@ -1,4 +1,4 @@
-"""A camera and the files that it took, whichever format they were listed in."""
+"""A calibrated camera and its image files, whichever format listed them."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +8,8 @@ from ..scene.camera import Camera
 
 @dataclass(frozen=True)
 class View:
+    """One view of a camera set. Every file is optional, and has the size of the camera's image."""
+
     camera: Camera
     name: str = ""
     image: Path | None = None
@@ -15,17 +17,18 @@ class View:
     depth: Path | None = None
     normal: Path | None = None
     depth_scale: float = 1.0
-    """Scene units for one unit in the depth file."""
+    """The length, in scene units, of one unit in the depth file."""
     masks: dict[str, Path] = field(default_factory=dict)
-    """The visible part of each object, by its name."""
+    """The mask of the visible part of each object, by the object's name."""
     upright: bool = True
-    """Whether the camera describes its pictures after their EXIF tag has turned them."""
+    """Whether the camera describes the images after EXIF orientation is applied, or as stored."""
     frame: int | None = None
-    """Views with the same number show the same moment. Without numbers, all do."""
+    """The time step. Views with the same number, or all without one, show the same moment."""
     bop_ids: tuple[int, int] | None = None
-    """The scene's and the image's number, for a view from a BOP scene."""
+    """The scene id and the image id, for a view from a BOP scene."""
 
     @property
     def files(self) -> list[Path]:
-        own = (self.image, self.mask, self.depth, self.normal, *self.masks.values())
-        return [path for path in own if path is not None]
+        """The paths of all the images, masks and maps that the view has."""
+        paths = (self.image, self.mask, self.depth, self.normal, *self.masks.values())
+        return [path for path in paths if path is not None]

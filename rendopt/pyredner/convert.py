@@ -1,4 +1,4 @@
-"""redner's scenes as rendopt's, and as requests to real redner."""
+"""Converts redner's scenes to rendopt's core types, and to requests for the redner worker."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -19,40 +19,50 @@ from ..scene.settings import RenderSettings
 from .camera import Camera, camera_type
 from .scene import Material, Object, Scene, Shape, Texture
 
-# Scripts build a new Scene at every step from mostly the same tensors. What is derived from one of
-# those is kept here for as long as it lives, so the rasteriser sees the same tensors too.
-_DERIVED: Any = WeakIdKeyDictionary()
+MAX_MIP_LEVELS = 8
+"""The most levels that redner gives a mipmap, the texture itself included."""
+
+_CACHE: Any = WeakIdKeyDictionary()
+"""What has been derived from each tensor, for as long as that tensor lives.
+
+Scripts build a new `Scene` at every step from mostly the same tensors. With this cache the
+rasteriser sees the same tensors too, and so can keep what it has derived from them.
+"""
 
 
-def _derived(source: Tensor, key: Hashable, make: Callable[[], Any]) -> Any:
-    """`make` must not return anything that refers to `source`."""
+def _cached(source: Tensor, key: Hashable, make: Callable[[], Any]) -> Any:
+    """Return `make()`, computed once for each key and each in-place version of `source`.
+
+    The result must not refer to `source`, or neither would ever be freed.
+    """
     if source.is_inference() or source.requires_grad:
         return make()
-    version, kept = _DERIVED.get(source, (None, None))
+    version, derived = _CACHE.get(source, (None, None))
     if version != source._version:
-        _DERIVED[source] = source._version, (kept := {})
-    if key not in kept:
+        derived = {}
+        _CACHE[source] = source._version, derived
+    if key not in derived:
         with torch.inference_mode(False):
-            kept[key] = make()
-    return kept[key]
+            derived[key] = make()
+    return derived[key]
 
 
-def uv_table(shape: Shape | Object) -> tuple[Tensor, Tensor]:
-    """UVs and their indices. Without any, each triangle gets the same corner of a texture."""
-    if shape.uvs is not None:
-        return shape.uvs, shape.indices if shape.uv_indices is None else shape.uv_indices
+def uv_attribute(shape: Shape | Object) -> tuple[Tensor, Tensor]:
+    """Return (N, 2) UVs and their (F, 3) indices. redner's default is one triangle for all."""
     faces = shape.indices
-    corners = torch.tensor([[0.0, 0], [1, 0], [1, 1]], device=faces.device)
-    made: tuple[Tensor, Tensor] = _derived(
-        faces, "uvs", lambda: (corners, torch.arange(3).to(faces).expand_as(faces))
-    )
-    return made
+    if shape.uvs is not None:
+        return shape.uvs, faces if shape.uv_indices is None else shape.uv_indices
+    uvs = _cached(faces, "uvs", lambda: faces.new_tensor([[0, 0], [1, 0], [1, 1]]).float())
+    return uvs, _cached(faces, "uv_faces", lambda: torch.arange(3).to(faces).expand_as(faces))
 
 
-def _mips(texels: Tensor) -> tuple[Tensor, ...]:
-    """redner's seven coarser levels. It blurs each with its next texels before halving it."""
+def _mip_levels(texels: Tensor) -> tuple[Tensor, ...]:
+    """Build the coarser levels of an (H, W, C) texture as redner does.
+
+    Each level is averaged with its next texels along both axes, wrapping round, and then halved.
+    """
     levels = [texels.permute(2, 0, 1)]
-    while len(levels) < 8 and max(levels[-1].shape[1:]) > 1:
+    while len(levels) < MAX_MIP_LEVELS and max(levels[-1].shape[1:]) > 1:
         blurred = levels[-1] + levels[-1].roll(-1, dims=1)
         blurred = blurred + blurred.roll(-1, dims=2)
         half: Any = [max(1, n // 2) for n in blurred.shape[1:]]
@@ -60,112 +70,91 @@ def _mips(texels: Tensor) -> tuple[Tensor, ...]:
     return tuple(level.permute(1, 2, 0) for level in levels[1:])
 
 
-def mesh_of(shape: Shape | Object, vertices: Tensor, paint: Texture, by_vertex: bool) -> Mesh:
-    """A shape at new positions, with a three-channel texture or else its vertex colours."""
-    device, texels = vertices.device, paint.texels.to(vertices)
+def to_core_mesh(shape: Shape | Object, vertices: Tensor, material: Material) -> Mesh:
+    """Convert a shape and its material's albedo to a mesh with new (V, 3) positions."""
+    device = vertices.device
+    albedo = material.diffuse_reflectance
+    texels = albedo.texels.to(vertices)
+    constant = texels.ndim == 1
 
     def indices(faces: Tensor) -> Any:
-        return _derived(faces, device, lambda: faces.to(device, torch.int64, copy=True))
+        return _cached(faces, device, lambda: faces.to(device, torch.int64, copy=True))
 
-    tables: dict[str, Any] = {}
+    fields: dict[str, Any] = {}
     if shape.uvs is not None or texels.ndim == 3:
-        uvs, uv_faces = uv_table(shape)
-        scale = (
-            (1.0, 1.0)
-            if paint.uv_scale is None or texels.ndim == 1
-            else tuple(paint.uv_scale.tolist())
-        )
-        tables["uvs"] = _derived(
+        uvs, uv_faces = uv_attribute(shape)
+        scale = (1.0, 1.0) if constant or albedo.uv_scale is None else (*albedo.uv_scale.tolist(),)
+        fields["uvs"] = _cached(
             uvs, (device, scale), lambda: flipped(uvs.to(vertices) * vertices.new_tensor(scale))
         )
-        tables["uv_faces"] = indices(uv_faces)
-    material = (
-        CoreMaterial(texels)
-        if texels.ndim == 1
-        else CoreMaterial(
-            vertices.new_ones(3), texels, mips=_derived(paint.texels, device, lambda: _mips(texels))
-        )
-    )
-    if by_vertex:
-        material = CoreMaterial(vertices.new_zeros(3))
-        tables["colors"] = None if shape.colors is None else shape.colors.to(vertices)
-    return Mesh(vertices, indices(shape.indices), materials=(material,), **tables)
+        fields["uv_faces"] = indices(uv_faces)
+    if material.use_vertex_color:
+        converted = CoreMaterial(vertices.new_zeros(3))
+        fields["colors"] = None if shape.colors is None else shape.colors.to(vertices)
+    elif constant:
+        converted = CoreMaterial(texels)
+    else:
+        mips = _cached(albedo.texels, device, lambda: _mip_levels(texels))
+        converted = CoreMaterial(vertices.new_ones(3), texels, mips=mips)
+    return Mesh(vertices, indices(shape.indices), materials=(converted,), **fields)
 
 
-def scene_of(
-    scene: Scene,
-    settings: RenderSettings,
-    device: torch.device,
-    paint: Callable[[Material], Texture] | None = None,
-) -> CoreScene:
-    """The scene in its camera's space, so that any matrix that redner takes works, with gradients.
+def to_core_scene(scene: Scene, settings: RenderSettings, device: torch.device) -> CoreScene:
+    """Convert a scene, with its vertices moved into camera space.
 
-    Args:
-        paint: Picks the texture to show in place of each material's albedo.
+    rendopt's cameras are rigid, while redner's matrices may scale, shear or mirror. Applying them
+    to the vertices instead lets any of them work, with gradients.
     """
     if not scene.shapes:
         raise InputError("the scene has no objects")
-    camera, matrix = _camera(scene.camera)
-    linear, offset = matrix[:, :3].T.float().to(device), matrix[:, 3].float().to(device)
+    camera, camera_from_world = _to_core_camera(scene.camera)
+    linear = camera_from_world[:, :3].T.float().to(device)
+    offset = camera_from_world[:, 3].float().to(device)
     objects = {}
     for index, shape in enumerate(scene.shapes):
-        material = scene.materials[shape.material_id]
-        look = (
-            (material.diffuse_reflectance, material.use_vertex_color)
-            if paint is None
-            else (paint(material), False)
-        )
         vertices = torch.addmm(offset, shape.vertices.to(offset), linear)
-        objects[str(index)] = SceneObject(mesh_of(shape, vertices, *look))
-    cache = _derived(scene.shapes[0].indices, ("cache", device), dict)
+        mesh = to_core_mesh(shape, vertices, scene.materials[shape.material_id])
+        objects[str(index)] = SceneObject(mesh)
+    cache = _cached(scene.shapes[0].indices, ("cache", device), dict)
     return CoreScene(objects, [camera], settings, device, cache=cache)
 
 
-def _camera(camera: Camera) -> tuple[CoreCamera, Tensor]:
-    """A camera at the origin, and the 3x4 matrix that brings the world in front of it."""
+def _to_core_camera(camera: Camera) -> tuple[CoreCamera, Tensor]:
+    """Return an OpenCV camera at the origin, and the (3, 4) matrix from the world to its space."""
     height, width = camera.resolution
     top, left, bottom, right = camera.viewport or (0, 0, height, width)
     top, left, bottom, right = max(top, 0), max(left, 0), min(bottom, height), min(right, width)
-    flat, screen = (
-        camera.camera_type == camera_type.orthographic,
-        camera.intrinsic_mat.double().cpu(),
-    )
-    if flat:  # Its rays start at K⁻¹ (x, y, 0), so the principal point plays no part.
+    orthographic = camera.camera_type == camera_type.orthographic
+    screen = camera.intrinsic_mat.double().cpu()
+    if orthographic:  # Its rays start at K⁻¹ (x, y, 0), so the principal point plays no part.
         screen = torch.block_diag(screen[:2, :2], screen.new_ones(1, 1))
     zoom = float(screen.detach()[0, :2].norm())
     focal = zoom * width / 2
-    K = screen.new_tensor(
-        [[focal, 0, (width - 1) / 2 - left], [0, focal, (height - 1) / 2 - top], [0, 0, 1]]
-    )
-    to_camera = screen @ torch.linalg.inv(camera.placement.double().cpu())[:3]
-    origin = CoreCamera(K, torch.eye(3), torch.zeros(3), right - left, bottom - top, flat)
-    return origin, to_camera * screen.new_tensor([[1 / zoom], [-1 / zoom], [1]])
+    cx, cy = (width - 1) / 2 - left, (height - 1) / 2 - top
+    K = screen.new_tensor([[focal, 0, cx], [0, focal, cy], [0, 0, 1]])
+    screen_from_world = screen @ torch.linalg.inv(camera.pose.double().cpu())[:3]
+    core = CoreCamera(K, torch.eye(3), torch.zeros(3), right - left, bottom - top, orthographic)
+    return core, screen_from_world * screen.new_tensor([[1 / zoom], [-1 / zoom], [1]])
 
 
-def described(scene: Scene) -> dict[str, Any]:
-    """The scene as the keyword arguments of real pyredner's classes."""
-
-    def arguments(part: Any) -> dict[str, Any]:
-        return {k: arguments(v) if isinstance(v, Texture) else v for k, v in vars(part).items()}
-
-    def material(own: Material) -> dict[str, Any]:
-        given = arguments(own)
-        return given | (
-            {} if given.pop("compute_specular_lighting") else {"specular_reflectance": None}
-        )
-
+def to_request(scene: Scene) -> dict[str, Any]:
+    """Describe a scene for `bridge.render`, by the keyword arguments of real pyredner's classes."""
     camera = scene.camera
-    lens = {
-        name: getattr(camera, name)
-        for name in ("intrinsic_mat", "distortion_params", "resolution", "viewport")
-    }
-    placing = ("position", "look_at", "up") if camera.cam_to_world is None else ("cam_to_world",)
-    lens |= {name: getattr(camera, name) for name in placing}
+    names = ["intrinsic_mat", "distortion_params", "resolution", "viewport"]
+    names += ["position", "look_at", "up"] if camera.cam_to_world is None else ["cam_to_world"]
+    projection = {"camera_type": camera.camera_type.name, "clip_near": float(camera.clip_near)}
     return {
-        "camera": lens
-        | {"camera_type": camera.camera_type.name, "clip_near": float(camera.clip_near)},
-        "shapes": [arguments(shape) for shape in scene.shapes],
-        "materials": [material(own) for own in scene.materials],
-        "area_lights": [arguments(light) for light in scene.area_lights],
-        "envmap": scene.envmap and arguments(scene.envmap),
+        "camera": {name: getattr(camera, name) for name in names} | projection,
+        "shapes": [_arguments(shape) for shape in scene.shapes],
+        "materials": [_arguments(material) for material in scene.materials],
+        "area_lights": [_arguments(light) for light in scene.area_lights],
+        "envmap": scene.envmap and _arguments(scene.envmap),
     }
+
+
+def _arguments(part: Any) -> dict[str, Any]:
+    """Return the keyword arguments that make a shape, material, light or texture in pyredner."""
+    arguments = {k: _arguments(v) if isinstance(v, Texture) else v for k, v in vars(part).items()}
+    if not arguments.pop("compute_specular_lighting", True):
+        arguments["specular_reflectance"] = None
+    return arguments

@@ -32,18 +32,19 @@ class Truth:
 
     focal: tuple = (50.0, 56.0)
     centre: tuple = (21.3, 13.1)
-    turn: tuple = (0.3, -2.0, 0.5)
+    rotvec: tuple = (0.3, -2.0, 0.5)
     t: tuple = (0.1, -0.2, 3.0)
     lens: tuple = ()
     fisheye: bool = False
 
     @property
     def R(self):
-        return Rotation.from_rotvec(self.turn).as_matrix()
+        return Rotation.from_rotvec(self.rotvec).as_matrix()
 
     def pixels(self):
         x, y = (POINTS[:, :2] / POINTS[:, 2:]).T
-        r, k = np.hypot(x, y), (*self.lens, *[0] * 8)
+        r = np.hypot(x, y)
+        k = (*self.lens, *[0] * 8)
         if self.fisheye:
             angle = np.arctan(r)
             gain = angle * np.polyval([*k[3::-1], 1], angle**2) / np.maximum(r, 1e-30)
@@ -61,13 +62,12 @@ class Truth:
         return np.abs((seen @ camera.K[:2, :2].T + camera.K[:2, 2]).numpy() - self.pixels()).max()
 
     def colmap(self, binary, model=None):
-        usual = {0: ("PINHOLE", 1), 4: ("OPENCV", 4), 8: ("FULL_OPENCV", 6)}[
-            len(self.lens) // 4 * 4
-        ]
+        by_length = {0: ("PINHOLE", 1), 4: ("OPENCV", 4), 8: ("FULL_OPENCV", 6)}
+        usual = by_length[len(self.lens) // 4 * 4]
         name, number = model or (("OPENCV_FISHEYE", 5) if self.fisheye else usual)
         focal = self.focal[: 1 if name.startswith(("SIMPLE", "RADIAL")) else 2]
         values = [*focal, *(c + 0.5 for c in self.centre), *self.lens]
-        pose = [*np.roll(Rotation.from_rotvec(self.turn).as_quat(), 1), *self.t]
+        pose = [*np.roll(Rotation.from_rotvec(self.rotvec).as_quat(), 1), *self.t]
         (folder := Path(f"colmap{binary}")).mkdir(exist_ok=True)
         if binary:
             camera = struct.pack(f"<QIiQQ{len(values)}d", 1, 7, number, 48, 30, *values)
@@ -82,22 +82,25 @@ class Truth:
     def transforms(self):
         pose = np.eye(4)
         pose[:3] = np.column_stack([self.R, self.t])
-        own = {"transform_matrix": (np.linalg.inv(pose) @ np.diag([1, -1, -1, 1])).tolist()}
-        own |= zip(
+        entry = {"transform_matrix": (np.linalg.inv(pose) @ np.diag([1, -1, -1, 1])).tolist()}
+        entry |= zip(
             ["fl_x", "fl_y", "cx", "cy"],
             [*self.focal, *(c + 0.5 for c in self.centre)],
             strict=True,
         )
         keys = "k1 k2 k3 k4" if self.fisheye else "k1 k2 p1 p2 k3 k4 k5 k6"
-        own |= zip(keys.split(), self.lens, strict=False)
-        model = "OPENCV_FISHEYE" if self.fisheye else "FULL_" * (len(self.lens) == 8) + "OPENCV"
-        return transforms([own], w=48, h=30, fl_x=1, camera_model=model)[0]
+        entry |= zip(keys.split(), self.lens, strict=False)
+        pinhole = "FULL_OPENCV" if len(self.lens) == 8 else "OPENCV"
+        model = "OPENCV_FISHEYE" if self.fisheye else pinhole
+        return transforms([entry], w=48, h=30, fl_x=1, camera_model=model)[0]
 
     def bop(self):
-        (fx, fy), (cx, cy) = self.focal, self.centre
-        own = {"cam_K": [fx, 0, cx, 0, fy, cy, 0, 0, 1], "cam_t_w2c": self.t}
+        fx, fy = self.focal
+        cx, cy = self.centre
+        entry = {"cam_K": [fx, 0, cx, 0, fy, cy, 0, 0, 1], "cam_t_w2c": self.t}
         write(
-            "bop/scene_camera.json", json.dumps({"0": own | {"cam_R_w2c": self.R.ravel().tolist()}})
+            "bop/scene_camera.json",
+            json.dumps({"0": entry | {"cam_R_w2c": self.R.ravel().tolist()}}),
         )
         write("bop/camera.json", '{"width": 48, "height": 30}')
         return read_bop("bop", {})[0]
@@ -112,7 +115,7 @@ def transforms(frames, **shared):
     return read_transforms(write("transforms.json", json.dumps(shared | {"frames": frames})))
 
 
-def picture(name, size=(8, 6), mode="RGB", tag=1):
+def write_image(name, size=(8, 6), mode="RGB", tag=1):
     (path := Path(name).absolute()).parent.mkdir(parents=True, exist_ok=True)
     image = Image.new(mode, size)
     image.getexif()[274] = tag
@@ -132,8 +135,8 @@ LENSES = st.one_of(
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(tuples(2, 10, 5000), tuples(2, -20, 70), tuples(3, -4, 4), tuples(3, -1e3, 1e3), LENSES)
-def test_any_camera_projects_alike_in_each_format(focal, centre, turn, t, lens):
-    truth = Truth(focal, centre, turn, t, *lens)
+def test_any_camera_projects_alike_in_each_format(focal, centre, rotvec, t, lens):
+    truth = Truth(focal, centre, rotvec, t, *lens)
     assert max(map(truth.error, truth.views())) < 1e-5
 
 
@@ -179,23 +182,23 @@ def test_a_centred_principal_point_gives_a_symmetric_image():
 @pytest.mark.parametrize("points", ["\n", "", "1.5 2e1 -1 3 4 7\n"])
 def test_a_colmap_project(folder, points):
     write("p/sparse/0/cameras.txt", PINHOLE)
-    shots = f"1 1 0 0 0 0 0 0 1 b.jpg\n{points}2 1 0 0 0 0 0 0 1 a/1.jpg\n{points}"
-    write("p/sparse/0/images.txt", "\ufeff" + shots.replace("\n", "\r\n"))
+    entries = f"1 1 0 0 0 0 0 0 1 b.jpg\n{points}2 1 0 0 0 0 0 0 1 a/1.jpg\n{points}"
+    write("p/sparse/0/images.txt", "\ufeff" + entries.replace("\n", "\r\n"))
     assert [view.files for view in read_colmap(folder)] == [[], []]
-    first = picture("p/images/a/1.jpg", tag=6)
+    first = write_image("p/images/a/1.jpg", tag=6)
     with pytest.raises(InputError, match=r"images.b\.jpg: no such file"):
         read_colmap(folder)
     files = [
-        [first, picture("p/masks/a/1.jpg.png")],
-        [picture("p/images/b.jpg"), picture("p/masks/b.png")],
+        [first, write_image("p/masks/a/1.jpg.png")],
+        [write_image("p/images/b.jpg"), write_image("p/masks/b.png")],
     ]
     with inputs.recording() as read:
         views = read_colmap(folder)
-    assert [(view.files, view.upright) for view in views] == [(own, False) for own in files]
+    assert [(view.files, view.upright) for view in views] == [(pair, False) for pair in files]
     assert {"cameras.txt", "images.txt"} < {path.name for path in read}
     with pytest.raises(InputError, match="nor any other of the model's images"):
         read_colmap(folder, images="elsewhere")
-    picture("p/images/b.jpg", (4, 3))
+    write_image("p/images/b.jpg", (4, 3))
     with pytest.raises(InputError, match=r"b\.jpg is 4x3, but its camera is 8x6"):
         read_colmap(folder)
 
@@ -230,38 +233,40 @@ def test_colmap_binary_cut_anywhere(name):
 
 
 def test_nerfs_angle_is_horizontal_and_its_names_have_no_suffix():
-    image = picture("train/r_0.1.png", mode="RGBA")
+    image = write_image("train/r_0.1.png", mode="RGBA")
     (view,) = transforms([{"file_path": "./train/r_0.1"}], camera_angle_x=math.pi / 2)
     np.testing.assert_allclose(view.camera.K, [[4, 0, 3.5], [0, 4, 2.5], [0, 0, 1]])
     assert view.camera.R.diagonal().tolist() == [1, -1, -1]
-    assert (view.image.absolute(), view.mask) == (image, None)
+    assert view.image.absolute() == image
+    assert view.mask is None
 
 
 def test_nerfstudio_frames_have_their_own_intrinsics_and_files():
-    files = [picture(name, (6, 8)) for name in ("images/b.jpg", "masks/b.png", "depth/b.png")]
-    own = {"file_path": "images\\b.jpg", "mask_path": "masks/b.png", "w": 6, "h": 8, "k1": 0}
-    own |= {"depth_file_path": "D:\\set\\depth\\b.png", "camera_angle_x": math.pi / 2}
-    picture("images/a.jpg")
-    a, b = transforms([{"file_path": "images/a.jpg"}, own], w=8.0, h=6.0, fl_x=9, fl_y=7, k1=0.1)
-    assert (a.camera.K.diagonal().tolist(), a.camera.lens.coefficients[0]) == ([9, 7, 1], 0.1)
+    files = [write_image(name, (6, 8)) for name in ("images/b.jpg", "masks/b.png", "depth/b.png")]
+    entry = {"file_path": "images\\b.jpg", "mask_path": "masks/b.png", "w": 6, "h": 8, "k1": 0}
+    entry |= {"depth_file_path": "D:\\set\\depth\\b.png", "camera_angle_x": math.pi / 2}
+    write_image("images/a.jpg")
+    a, b = transforms([{"file_path": "images/a.jpg"}, entry], w=8.0, h=6.0, fl_x=9, fl_y=7, k1=0.1)
+    assert a.camera.K.diagonal().tolist() == [9, 7, 1]
+    assert a.camera.lens.coefficients[0] == 0.1
     assert b.camera.K.diagonal().tolist() == pytest.approx([3, 3, 1])
-    assert ([path.absolute() for path in b.files], b.depth_scale, b.camera.lens) == (
-        files,
-        1e-3,
-        None,
-    )
+    assert [path.absolute() for path in b.files] == files
+    assert b.depth_scale == 1e-3
+    assert b.camera.lens is None
 
 
 def test_instant_ngps_depth_and_fisheye():
-    picture("d.png")
+    write_image("d.png")
     (view,) = transforms(
         [{"depth_path": "d.png"}], fl_x=5, integer_depth_scale=0.5, is_fisheye=True
     )
-    assert (view.depth_scale, view.camera.lens.fisheye, view.camera.width) == (0.5, True, 8)
+    assert view.depth_scale == 0.5
+    assert view.camera.lens.fisheye
+    assert view.camera.width == 8
 
 
 @pytest.mark.parametrize(
-    ("own", "message"),
+    ("entry", "message"),
     [
         (
             {"transform_matrix": np.diag([2, 2, 2, 1]).tolist()},
@@ -277,16 +282,16 @@ def test_instant_ngps_depth_and_fisheye():
         ({"w": 10**9}, "more than the limit"),
     ],
 )
-def test_bad_frames(own, message):
+def test_bad_frames(entry, message):
     with pytest.raises(InputError, match=rf"^transforms\.json: frames\[1\]: .*{message}"):
-        transforms([{}, own], w=8, h=6, fl_x=5)
+        transforms([{}, entry], w=8, h=6, fl_x=5)
 
 
 def test_missing_frames_and_broken_json():
     frames = [{"file_path": "a"}, {"file_path": "b"}]
     with pytest.raises(InputError, match=r"w and h are not given, and a\.png is not there"):
         transforms(frames, fl_x=5)
-    picture("a.png")
+    write_image("a.png")
     with pytest.raises(InputError, match=r"b\.png: no such file"):
         transforms(frames, fl_x=5)
     with pytest.raises(InputError, match=r"a\.json:2: not valid JSON"):
@@ -300,27 +305,26 @@ def bop_scene():
     write("000048/scene_camera.json", json.dumps({"10": camera, "9": camera}))
     write("000048/scene_gt.json", json.dumps(truth))
     for key, listed in truth.items():
-        picture(f"000048/gray/{key:0>6}.tif")
-        picture(f"000048/depth/{key:0>6}.png")
+        write_image(f"000048/gray/{key:0>6}.tif")
+        write_image(f"000048/depth/{key:0>6}.png")
         for index in range(len(listed)):
-            picture(f"000048/mask_visib/{key:0>6}_{index:06}.png")
+            write_image(f"000048/mask_visib/{key:0>6}_{index:06}.png")
     return Path("000048")
 
 
 def test_a_bop_scene(bop_scene):
     first, second = read_bop(bop_scene, {"can": 5, "box": 2, "tin": 5})
-    assert (first.frame, first.bop_ids, first.depth_scale, list(first.masks)) == (
-        9,
-        (48, 9),
-        0.1,
-        ["can"],
-    )
+    assert first.frame == 9
+    assert first.bop_ids == (48, 9)
+    assert first.depth_scale == 0.1
+    assert list(first.masks) == ["can"]
     assert {name: path.stem[-1] for name, path in second.masks.items()} == {
         "can": "0",
         "box": "1",
         "tin": "2",
     }
-    assert (second.image.name, second.depth.name) == ("000010.tif", "000010.png")
+    assert second.image.name == "000010.tif"
+    assert second.depth.name == "000010.png"
     assert [view.frame for view in read_bop(bop_scene, {}, [10])] == [10]
     assert Truth().bop().frame is None
 
@@ -339,8 +343,8 @@ def test_bad_bop_scenes(bop_scene):
 
 
 def test_bop_results_list_the_rotation_by_rows():
-    turn = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
-    write_results("a.csv", [BopResult(48, 9, 5, 0.5, turn, torch.tensor([1, 2, 700.25]))])
+    rotvec = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
+    write_results("a.csv", [BopResult(48, 9, 5, 0.5, rotvec, torch.tensor([1, 2, 700.25]))])
     assert Path("a.csv").read_text().splitlines() == [
         "scene_id,im_id,obj_id,score,R,t,time",
         "48,9,5,0.5,0 -1 0 1 0 0 0 0 1,1 2 700.25,-1",

@@ -132,11 +132,13 @@ def test_a_cube_with_seams_is_closed_after_a_per_vertex_fit(suffix):
         },
         steps=5,
     )
-    loaded, shift = load_mesh(path), result.parameters["a.vertex_translation"]
+    loaded = load_mesh(path)
+    shift = result.parameters["a.vertex_translation"]
     fitted = trimesh.Trimesh(loaded.vertices + shift, loaded.faces)
     assert len(loaded.vertices) == (8 if suffix == "obj" else 36)
     assert shift.abs().max() > 1e-3
-    assert (len(fitted.vertices), fitted.is_watertight) == (8, True)
+    assert len(fitted.vertices) == 8
+    assert fitted.is_watertight
 
 
 def test_a_doubled_face_shows_one_colour():

@@ -16,7 +16,9 @@ from rendopt import InputError, RendoptWarning, inputs, load_mesh, render
 from ..helpers import SQUARE, area, pixel_camera, scene_of, write, write_png
 
 COMPONENTS = {"i1": 5120, "u1": 5121, "u2": 5123, "f4": 5126}
-REPEAT, CLAMP, MIRROR = 10497, 33071, 33648
+REPEAT = 10497
+CLAMP = 33071
+MIRROR = 33648
 QUARTER_TURN = [0, 0, math.sqrt(0.5), math.sqrt(0.5)]
 
 
@@ -131,11 +133,12 @@ def test_instances_morphs_and_skins_are_posed():
     assert file.load().bounds.tolist() == [[0, -1, 2], [2, 1, 2]]
 
 
-def test_primitives_that_share_positions_take_only_their_own():
+def test_primitives_that_share_positions_take_only_the_vertices_they_use():
     file = Gltf()
     halves = [file.add(half, "u1") for half in ([0, 1, 2], [0, 2, 3])]
     file["meshes"][0]["primitives"] = [file.primitive | {"indices": half} for half in halves]
-    assert (len(file.load().vertices), area(file.load())) == (6, 4)
+    assert len(file.load().vertices) == 6
+    assert area(file.load()) == 4
 
 
 @pytest.mark.parametrize("across", [REPEAT, CLAMP, MIRROR])
@@ -175,7 +178,7 @@ def test_colours_are_linear_and_multiply():
     torch.testing.assert_close(file.load().colors[0], torch.tensor([0.001, 0.1, 0]))
 
 
-def test_files_beside_are_noted_and_missed():
+def test_external_assets_are_recorded_and_missing_ones_reported():
     file = Gltf()
     file.attributes["TEXCOORD_0"] = file.add([[0, 0]] * 4)
     file.texture("my%20map.png")

@@ -73,11 +73,9 @@ def test_tiff_planes_and_premultiplied_alpha():
         "a.tif", planes, photometric="rgb", planarconfig="separate", extrasamples=["assocalpha"]
     )
     color, alpha = images.read_color(Path("a.tif"))
-    assert (color.shape, color.unique().tolist(), alpha.unique().tolist()) == (
-        (2, 5, 3),
-        [0.5],
-        [0.5],
-    )
+    assert color.shape == (2, 5, 3)
+    assert color.unique().tolist() == [0.5]
+    assert alpha.unique().tolist() == [0.5]
 
 
 @pytest.mark.parametrize(
@@ -91,11 +89,12 @@ def test_colour_modes_give_the_same_colour(name, mode):
 
 @pytest.mark.parametrize("tag", range(1, 9))
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
-def test_exif_turns_a_picture_unless_asked_not_to(name, tag):
-    picture, path = Image.fromarray((PLANE * 10).astype(np.uint8)), Path(name)
-    picture.getexif()[274] = tag
-    picture.save(path, exif=picture.getexif())
-    for upright, expected in ((True, ImageOps.exif_transpose(picture)), (False, picture)):
+def test_exif_orientation_is_applied_unless_asked_not_to(name, tag):
+    image = Image.fromarray((PLANE * 10).astype(np.uint8))
+    path = Path(name)
+    image.getexif()[274] = tag
+    image.save(path, exif=image.getexif())
+    for upright, expected in ((True, ImageOps.exif_transpose(image)), (False, image)):
         assert images.image_size(path, upright=upright) == expected.size
         np.testing.assert_allclose(images.read_depth(path, upright=upright), expected, atol=6)
         assert images.read_color(path, upright=upright)[0].shape[1::-1] == expected.size
@@ -128,10 +127,10 @@ def test_masks_and_depth_are_not_decoded():
     ],
 )
 def test_masks_of_each_kind_agree(pixels, kind, palette):
-    picture = Image.fromarray(np.array([pixels], kind))
+    image = Image.fromarray(np.array([pixels], kind))
     if palette:
-        picture.putpalette(palette)
-    picture.save("a.png")
+        image.putpalette(palette)
+    image.save("a.png")
     assert images.read_mask(Path("a.png")).tolist() == [[0, 1, 1]]
 
 
@@ -152,11 +151,12 @@ def test_colour_under_zero_alpha_does_not_change_a_fit():
 
 
 def test_a_palette_keeps_its_transparency():
-    picture = Image.fromarray(np.array([[0, 1]], np.uint8))
-    picture.putpalette([0, 0, 0, 255, 0, 0])
-    picture.save("a.png", transparency=0)
+    image = Image.fromarray(np.array([[0, 1]], np.uint8))
+    image.putpalette([0, 0, 0, 255, 0, 0])
+    image.save("a.png", transparency=0)
     color, alpha = images.read_color(Path("a.png"))
-    assert (color[0, 1].tolist(), alpha.tolist()) == ([1, 0, 0], [[0, 1]])
+    assert color[0, 1].tolist() == [1, 0, 0]
+    assert alpha.tolist() == [[0, 1]]
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,8 @@ def test_an_exr_that_stores_part_of_its_frame():
 
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.exr", "a.npy", "deep"])
 def test_a_file_cut_short_has_a_size_but_no_pixels(name):
-    pixels, path = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8), Path(name)
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
+    path = Path(name)
     if name == "deep":
         path = png(60, 40, 16, 2, [row.repeat(2).tobytes() for row in pixels])
     elif name == "a.exr":

@@ -61,10 +61,8 @@ def test_a_concave_face_keeps_its_area(first, way, axes):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_jagged_star_keeps_its_area(seed):
-    angles, radii = (
-        np.linspace(0, 2 * np.pi, 30, endpoint=False),
-        np.random.default_rng(seed).uniform(0.1, 1, 30),
-    )
+    angles = np.linspace(0, 2 * np.pi, 30, endpoint=False)
+    radii = np.random.default_rng(seed).uniform(0.1, 1, 30)
     vertices = "".join(
         f"v {r * np.cos(a)} {r * np.sin(a)} 0\n" for a, r in zip(angles, radii, strict=True)
     )
@@ -90,7 +88,8 @@ def test_a_jagged_star_keeps_its_area(seed):
 )
 def test_spelling_does_not_matter(respell):
     text = f"{CORNERS}{UVS}f 1/1 2/2 3/3 4/4\n"
-    clean, other = load(text), load(respell(text))
+    clean = load(text)
+    other = load(respell(text))
     for name in ("vertices", "faces", "uvs", "uv_faces"):
         assert torch.equal(getattr(other, name), getattr(clean, name))
 
@@ -151,11 +150,8 @@ def test_missing_optional_data_warns_and_falls_back(text, library, message, colo
 
 def test_a_lone_material_applies_without_usemtl():
     write_png("red.png", (255, 0, 0))
-    assert centre_color(load(TEXTURED.replace("usemtl m\n", ""), "newmtl m\nmap_Kd red.png")) == [
-        1,
-        0,
-        0,
-    ]
+    mesh = load(TEXTURED.replace("usemtl m\n", ""), "newmtl m\nmap_Kd red.png")
+    assert centre_color(mesh) == [1, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -172,11 +168,8 @@ def test_a_lone_material_applies_without_usemtl():
 )
 def test_spellings_of_a_texture_find_the_same_file(spelling):
     write_png("maps/red 1.png", (255, 0, 0))
-    assert centre_color(load(TEXTURED, f"newmtl m\nKd 0.5 0.5 0.5\nmap_Kd {spelling}\n")) == [
-        1,
-        0,
-        0,
-    ]
+    mesh = load(TEXTURED, f"newmtl m\nKd 0.5 0.5 0.5\nmap_Kd {spelling}\n")
+    assert centre_color(mesh) == [1, 0, 0]
 
 
 def test_map_options_scale_shift_and_clamp():
@@ -237,7 +230,9 @@ def test_any_mesh_in_any_spelling_is_read_back(data):
     def pick(*options):
         return data.draw(st.sampled_from(options))
 
-    tables, lines, corners = {"v": [], "vt": [], "vn": []}, [], []
+    tables = {"v": [], "vt": [], "vn": []}
+    lines = []
+    corners = []
     for _ in range(pick(1, 2, 3)):
         for keyword, rows in tables.items():
             row = st.tuples(*[st.floats(-1e6, 1e6, width=32)] * (2 if keyword == "vt" else 3))
@@ -248,15 +243,19 @@ def test_any_mesh_in_any_spelling_is_read_back(data):
         for _ in range(pick(1, 2)):
             lines.append(["f"])
             for _ in range(3):
-                form, rows = pick(*FORMS), list(tables.values())
-                own = [pick(*range(len(table))) for table in rows]
+                form = pick(*FORMS)
+                rows = list(tables.values())
+                indices = [pick(*range(len(table))) for table in rows]
                 lines[-1].append(
-                    form.format(*(pick(k + 1, k - len(t)) for k, t in zip(own, rows, strict=True)))
+                    form.format(
+                        *(pick(k + 1, k - len(t)) for k, t in zip(indices, rows, strict=True))
+                    )
                 )
                 corners.append(
-                    [rows[n][k] if f"{{{n}}}" in form else None for n, k in enumerate(own)]
+                    [rows[n][k] if f"{{{n}}}" in form else None for n, k in enumerate(indices)]
                 )
-    gap, end = pick(" ", "\t", "  ", " \\\n"), pick("\n", "\r\n", " # 1/2\n", "\n\n \t")
+    gap = pick(" ", "\t", "  ", " \\\n")
+    end = pick("\n", "\r\n", " # 1/2\n", "\n\n \t")
     mesh = load("".join(gap.join(words) + end for words in lines))
     assert mesh.vertices.tolist() == tables["v"]
     found = (

@@ -23,11 +23,13 @@ ELL = [[0, 0, 0], [2, 0, 0], [2, 1, 0], [1, 1, 0], [1, 2, 0], [0, 2, 0]]
 
 def ply(form, vertex, face, comments=(), **others):
     """Each element is its properties and its rows."""
-    header, body = ["ply", f"format {form} 1.0", *(f"comment {c}" for c in comments)], b""
+    header = ["ply", f"format {form} 1.0", *(f"comment {c}" for c in comments)]
+    body = b""
     for name, (properties, rows) in {"vertex": vertex, **others, "face": face}.items():
         header += [f"element {name} {len(rows)}", *(f"property {p}" for p in properties)]
         for row in rows:
-            codes, values = "<>"["big" in form], []
+            codes = ">" if "big" in form else "<"
+            values = []
             for words, value in zip(map(str.split, properties), row, strict=True):
                 listed = words[0] == "list"
                 codes += (
@@ -67,7 +69,8 @@ def test_polygons_of_any_size_keep_their_area(form, polygons, expected):
 @pytest.mark.parametrize("spelling", ["my map.png", "C:\\scans\\My Map.png"])
 def test_a_texture_lies_as_it_does_in_an_obj(form, names, spelling):
     write_png("my map.png", (255, 0, 0))
-    vertex, face = (XYZ, SQUARE), ([INDICES], [[[0, 1, 2, 3]]])
+    vertex = (XYZ, SQUARE)
+    face = ([INDICES], [[[0, 1, 2, 3]]])
     if names == "per face":
         face = [INDICES, "list uchar float texcoord"], [[[0, 1, 2, 3], CORNER_UVS]]
     else:
@@ -89,7 +92,8 @@ def test_faces_choose_among_textures():
     )
     with pytest.warns(RendoptWarning, match="'gone.png' not found"):
         color = render(scene_of(load_mesh(path))).color[0]
-    assert (color[20, 20].tolist(), color[10, 10].tolist()) == ([1, 0, 0], [0.5] * 3)
+    assert color[20, 20].tolist() == [1, 0, 0]
+    assert color[10, 10].tolist() == [0.5] * 3
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -104,7 +108,8 @@ def test_vertex_colours_are_scaled_by_their_type(form, kind, top):
 def test_face_colours_keep_their_edges():
     rows = [[[0, 1, 2], 255, 0, 0], [[0, 2, 3], 0, 0, 255]]
     color = render(scene_of(load_mesh(ply("ascii", (XYZ, SQUARE), ([INDICES, *RGB], rows))))).color
-    assert (color[0, 17, 17].tolist(), color[0, 14, 14].tolist()) == ([1, 0, 0], [0, 0, 1])
+    assert color[0, 17, 17].tolist() == [1, 0, 0]
+    assert color[0, 14, 14].tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""redner's scripts on the rasteriser."""
+"""Scripts written for redner, run through rendopt.pyredner."""
 
 import runpy
 import subprocess
@@ -18,14 +18,17 @@ EXAMPLE = ROOT / "examples" / "redner_translation.py"
 
 
 @needs_redner
+@pytest.mark.slow
 def test_the_same_script_gives_the_same_under_real_pyredner(subtests):
     line = [environment.interpreter(), redner_tour.__file__, "pyredner", TEAPOT_MESH, "real.npz"]
     subprocess.run(line, check=True, env=environment.environment())
-    ours, real = redner_tour.tour(pyredner, str(TEAPOT_MESH)), np.load("real.npz")
+    ours = redner_tour.tour(pyredner, str(TEAPOT_MESH))
+    real = np.load("real.npz")
     assert list(ours) == list(real)
     for name, expected in real.items():
         with subtests.test(name):
-            assert (ours[name].shape, ours[name].dtype) == (expected.shape, expected.dtype)
+            assert ours[name].shape == expected.shape
+            assert ours[name].dtype == expected.dtype
             assert expected.any()
             if name.startswith("exact"):
                 np.testing.assert_allclose(ours[name], expected, atol=1e-4)
@@ -67,13 +70,16 @@ def test_what_needs_the_worker_or_is_not_covered_says_so():
 
 @pytest.mark.usefixtures("without_redner")
 def test_lights_textures_and_cameras_get_gradients():
-    texels, intensity = noise(8, 8, 3).requires_grad_(), torch.ones(3, requires_grad=True)
+    texels = noise(8, 8, 3).requires_grad_()
+    intensity = torch.ones(3, requires_grad=True)
     scene = ball(pyredner.Material(texels))
     scene.camera.fov = fov = torch.tensor([50.0], requires_grad=True)
     light = pyredner.DirectionalLight(torch.tensor([0.0, 0, 1]), intensity)
     for _ in range(2):
         pyredner.render_deferred(scene, [light]).sum().backward()
-    assert texels.grad.sum() > 0 and (intensity.grad > 0).all() and fov.grad < 0
+    assert texels.grad.sum() > 0
+    assert (intensity.grad > 0).all()
+    assert fov.grad < 0
 
 
 def test_changes_in_place_are_seen():
@@ -96,8 +102,10 @@ def test_load_obj_splits_at_each_usemtl():
     plain, lamp, red, more = pyredner.load_obj(path, return_objects=True)
     assert plain.vertices.tolist() == [[1, 1, 0], [1, 0, 0], [0, 0, 0]]
     assert plain.material.diffuse_reflectance.texels.tolist() == [0.5] * 3
-    assert (lamp.light_intensity.tolist(), red.light_intensity) == ([1, 2, 3], None)
-    assert red.material is more.material and red.material.roughness.texels.tolist() == [0.25]
+    assert lamp.light_intensity.tolist() == [1, 2, 3]
+    assert red.light_intensity is None
+    assert red.material is more.material
+    assert red.material.roughness.texels.tolist() == [0.25]
     assert red.material.diffuse_reflectance.texels[0, 0, 0].item() == pytest.approx(
         (128 / 255) ** 2.2
     )

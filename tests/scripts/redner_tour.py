@@ -11,7 +11,8 @@ import torch
 
 
 def tour(pyredner, path):
-    T, out = torch.tensor, {}
+    T = torch.tensor
+    out = {}
     pyredner.set_print_timing(False)
     pyredner.set_use_gpu(False)
     objects = pyredner.load_obj(path, return_objects=True)
@@ -77,24 +78,25 @@ def tour(pyredner, path):
     def albedo(name, **options):
         out[f"image {name}"] = pyredner.render_albedo(scene, seed=1, **options)
 
-    camera.fov, camera.resolution = T([60.0]), (256, 192)
+    camera.fov = T([60.0])
+    camera.resolution = (256, 192)
     albedo("portrait")
     camera.intrinsic_mat = pyredner.generate_intrinsic_mat(
         T([1.5]), T([1.8]), T([0.4]), T([0.2]), T([-0.1])
     )
     albedo("intrinsics")
-    camera.intrinsic_mat, camera.viewport = None, (60, 20, 200, 150)
+    camera.intrinsic_mat = None
+    camera.viewport = (60, 20, 200, 150)
     albedo("viewport")
-    camera.viewport, placed = (
-        None,
-        pyredner.gen_look_at_matrix(camera.position, camera.look_at, camera.up),
-    )
-    camera.cam_to_world = placed @ pyredner.gen_scale_matrix(T([-1.0, 1, 1]))
+    camera.viewport = None
+    pose = pyredner.gen_look_at_matrix(camera.position, camera.look_at, camera.up)
+    camera.cam_to_world = pose @ pyredner.gen_scale_matrix(T([-1.0, 1, 1]))
     albedo("mirrored")
     camera.camera_type = pyredner.camera_type.orthographic
-    camera.cam_to_world = placed @ pyredner.gen_scale_matrix(torch.ones(3) * 200)
+    camera.cam_to_world = pose @ pyredner.gen_scale_matrix(torch.ones(3) * 200)
     albedo("orthographic")
-    camera.cam_to_world, camera.resolution = None, (48, 64)
+    camera.cam_to_world = None
+    camera.resolution = (48, 64)
     for name in ("fisheye", "panorama"):
         camera.camera_type = getattr(pyredner.camera_type, name)
         albedo(name)
@@ -121,18 +123,21 @@ def tour(pyredner, path):
     other = pyredner.Camera(
         T([250.0, 90, 0]), camera.look_at, camera.up, camera.fov, resolution=(192, 192)
     )
-    batch = [pyredner.Scene(camera=own, objects=objects) for own in (camera, other)]
+    batch = [pyredner.Scene(camera=view, objects=objects) for view in (camera, other)]
     out["image batch"] = pyredner.render_albedo(batch, seed=[1, 2])
     out["image lit batch"] = pyredner.render_deferred(batch, list(lights.values())[2:], seed=[1, 2])
 
-    shift, aim = torch.zeros(3, requires_grad=True), camera.look_at.clone().requires_grad_()
+    shift = torch.zeros(3, requires_grad=True)
+    aim = camera.look_at.clone().requires_grad_()
     target = pyredner.render_albedo(batch[0], seed=1)
-    objects[0].vertices, camera.look_at = objects[0].vertices + T([10.0, -10, 10]) + shift, aim
+    objects[0].vertices = objects[0].vertices + T([10.0, -10, 10]) + shift
+    camera.look_at = aim
     image = pyredner.render_albedo(
         pyredner.Scene(camera=camera, objects=objects), num_samples=(16, 32), seed=2
     )
     (image - target).pow(2).sum().backward()
-    out["gradient translation"], out["gradient camera"] = shift.grad, aim.grad
+    out["gradient translation"] = shift.grad
+    out["gradient camera"] = aim.grad
     return {name: value.detach().numpy() for name, value in out.items()}
 
 
