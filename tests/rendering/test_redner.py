@@ -50,13 +50,15 @@ def test_a_missing_worker_says_what_to_do(monkeypatch, tmp_path):
             monkeypatch.setenv("RENDOPT_REDNER_PYTHON", python)
         done = command("fit", TEAPOT_SCENE, REDNER)
         assert done.exit_code == 2
-        assert message in done.stderr and "RENDOPT_REDNER_PYTHON" in done.stderr
+        assert message in done.stderr
+        assert "RENDOPT_REDNER_PYTHON" in done.stderr
     assert not Path("results").exists()
 
 
 def test_setup_refuses_another_python():
     done = command("setup", "redner", "--python", sys.executable)
-    assert (done.exit_code, "is not a Python 3.8" in done.stderr) == (2, True)
+    assert done.exit_code == 2
+    assert "is not a Python 3.8" in done.stderr
 
 
 LIGHTS = {
@@ -82,11 +84,12 @@ def on_redner(scene, samples=16):
 
 
 def disagreement(scene, start):
-    target, shift = render(scene).color, scene.leaf("a.translation", start)
+    target = render(scene).color
+    shift = scene.leaf("a.translation", start)
     torch.manual_seed(0)
     ours, theirs = (
-        torch.autograd.grad((render(own).color - target).square().sum(), shift)[0]
-        for own in (scene, on_redner(scene))
+        torch.autograd.grad((render(variant).color - target).square().sum(), shift)[0]
+        for variant in (scene, on_redner(scene))
     )
     return (ours - theirs).norm() / ours.norm()
 
@@ -110,9 +113,11 @@ class TestAgreement:
         ],
     )
     def test_images(self, size, options):
-        scene, scale = teapot(*size, **options), options.get("scale", 1)
+        scene = teapot(*size, **options)
+        scale = options.get("scale", 1)
         scene["a.roughness"] = 0.4
-        ours, theirs = render(scene), render(on_redner(scene))
+        ours = render(scene)
+        theirs = render(on_redner(scene))
         assert (ours.color - theirs.color).abs().mean() < 0.005
         assert (ours.normal - theirs.normal).abs().mean() < 0.005
         assert (ours.premultiplied_depth - theirs.premultiplied_depth).abs().mean() < 0.5 * scale
@@ -124,6 +129,7 @@ class TestAgreement:
     def test_translation_gradients(self, size, scale):
         assert disagreement(teapot(*size, scale), floats([10, -10, 10]) * scale) < 0.1
 
+    @pytest.mark.slow
     def test_a_textured_gradient_does_not_depend_on_what_was_rendered_before(self):
         def gradient(before):
             disagreement(teapot(*before, shading="lit"), floats([30, 0, 0]))
@@ -153,20 +159,19 @@ class TestAgreement:
         triangle = rendopt.Mesh(
             floats([[-1, -0.8, 0], [0.9, -0.5, 0], [0.1, 1, 0]]), torch.tensor([[0, 1, 2]])
         )
-        scene, ramp = (
-            scene_of(triangle, samples=16),
-            (torch.arange(32) + 2 * torch.arange(32)[:, None]) / 32,
-        )
+        scene = scene_of(triangle, samples=16)
+        ramp = (torch.arange(32) + 2 * torch.arange(32)[:, None]) / 32
         shift = scene.leaf("a.translation")
         torch.manual_seed(0)
 
-        def gradient(own):
-            return torch.autograd.grad((render(own).mask * ramp).sum(), shift)[0]
+        def gradient(variant):
+            return torch.autograd.grad((render(variant).mask * ramp).sum(), shift)[0]
 
         mean = torch.stack([gradient(on_redner(scene, 4)) for _ in range(100)]).mean(0)
         assert (mean - gradient(scene)).norm() < 0.04 * mean.norm()
 
     @pytest.mark.parametrize(("maker", "fitter"), [("raster", "redner"), ("redner", "raster")])
+    @pytest.mark.slow
     def test_a_target_made_by_one_is_fitted_by_the_other(self, maker, fitter):
         views = [
             {
@@ -191,19 +196,18 @@ class TestAgreement:
 
 @needs_redner
 class TestFits:
+    @pytest.mark.slow
     def test_the_main_job(self):
-        assert (
-            command(
-                "fit", TEAPOT_SCENE, REDNER, "views.width=128", "views.height=128", "--out", "run"
-            ).exit_code
-            == 0
-        )
+        size = "views.width=128", "views.height=128"
+        assert command("fit", TEAPOT_SCENE, REDNER, *size, "--out", "run").exit_code == 0
         assert np.linalg.norm(np.load("run/parameters.npz")["teapot.translation"]) < 0.5
 
+    @pytest.mark.slow
     def test_per_vertex(self):
         result = rendopt.fit(PER_VERTEX, REDNER, *TINY, steps=12, out=False)
         assert result.parameters["teapot.vertex_translation"].norm(dim=1).mean() < 3
 
+    @pytest.mark.slow
     def test_a_block_out_of_view_is_placed_by_its_shadow(self):
         file = ROOT / "scenes" / "shadow.yaml"
         alone = load_scene(file, "objects.floor=null", "render.shading=albedo")
@@ -232,7 +236,8 @@ class TestPathTracing:
 
     @pytest.mark.parametrize(("roughness", "tolerance"), [(None, 0.02), (0.4, 0.15)])
     def test_a_small_area_light_is_a_point_light(self, roughness, tolerance):
-        scene, place = scene_of(quad(color=(0.5, 0.5, 0.5)), shading="lit"), floats([0.5, 0, 8])
+        scene = scene_of(quad(color=(0.5, 0.5, 0.5)), shading="lit")
+        place = floats([0.5, 0, 8])
         traced = self.traced(
             scene, {"a lamp": Light("area", floats([1e4] * 3), place, -place, size=0.1)}
         )
@@ -242,9 +247,12 @@ class TestPathTracing:
             scene.settings,
             lights={"bulb": Light("point", floats(100), place)},
         )
-        for own in (traced, local) if roughness else ():
-            own["a.roughness"], own["a.metalness"] = roughness, 1.0
-        found, expected = (render(own).color[0, 14:18, 14:18].mean() for own in (traced, local))
+        for variant in (traced, local) if roughness else ():
+            variant["a.roughness"] = roughness
+            variant["a.metalness"] = 1.0
+        found, expected = (
+            render(variant).color[0, 14:18, 14:18].mean() for variant in (traced, local)
+        )
         assert found.item() == pytest.approx(expected.item(), rel=tolerance)
 
     def test_a_second_bounce_carries_colour(self):
@@ -282,24 +290,31 @@ class TestWorker:
         assert first[0].tolist() == pytest.approx([rendering.mask.sum().item()] * 3, rel=0.02)
 
     @pytest.mark.parametrize(
-        ("blow", "message"), [(signal.SIGKILL, "crashed (SIGKILL"), (signal.SIGSTOP, "hung")]
+        ("signal_number", "message"),
+        [
+            (signal.SIGKILL, "crashed (SIGKILL"),
+            pytest.param(signal.SIGSTOP, "hung", marks=pytest.mark.slow),
+        ],
     )
-    def test_a_crash_or_hang_keeps_the_last_good_state(self, blow, message, monkeypatch):
-        struck = []
+    def test_a_crash_or_hang_keeps_the_last_good_state(self, signal_number, message, monkeypatch):
+        signalled = []
 
         def observe(_, step):
             if step.index == 8:
-                struck.append(BRIDGE.worker().process)
-                struck[0].send_signal(blow)
+                signalled.append(BRIDGE.worker().process)
+                signalled[0].send_signal(signal_number)
 
         monkeypatch.setattr(process, "IDLE_SECONDS", 2)
         monkeypatch.setattr("rendopt.reporting.monitor.ProgressBar.observe", observe)
         done = command("fit", TEAPOT_SCENE, REDNER, *TINY, "--out", "run")
         record = result_json("run")
-        assert (done.exit_code, record["status"], message in done.stderr) == (1, "failed", True)
+        assert done.exit_code == 1
+        assert record["status"] == "failed"
+        assert message in done.stderr
         assert record["loss"]["final"] < record["loss"]["first"]
-        assert Path("run/meshes/teapot.obj").exists() and Path("run/progress.gif").exists()
-        assert struck[0].poll() is not None
+        assert Path("run/meshes/teapot.obj").exists()
+        assert Path("run/progress.gif").exists()
+        assert signalled[0].poll() is not None
 
     def test_a_render_that_takes_too_long_is_stopped(self, monkeypatch):
         scene = on_redner(teapot(512, 512), 4096)
@@ -308,6 +323,7 @@ class TestWorker:
         with pytest.raises(FitError, match="raise RENDOPT_REDNER_TIMEOUT"):
             render(scene)
 
+    @pytest.mark.slow
     def test_no_worker_outlives_a_parent_killed_in_mid_render(self):
         script = f"""if True:
             import rendopt

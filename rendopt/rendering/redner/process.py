@@ -1,4 +1,4 @@
-"""Starts the redner worker, talks to it, and explains when it breaks down."""
+"""Starts the redner worker, exchanges messages with it, and explains its crashes and hangs."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import weakref
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import psutil
 
@@ -17,79 +17,92 @@ from .wire import Wire
 
 IDLE_SECONDS = 20
 """A worker that owes an answer and uses no CPU for this long has hung."""
-TIMEOUT_VARIABLE, DEFAULT_TIMEOUT = "RENDOPT_REDNER_TIMEOUT", 1800
+TIMEOUT_VARIABLE = "RENDOPT_REDNER_TIMEOUT"
+DEFAULT_TIMEOUT = 1800
+"""The seconds allowed for one request, unless the variable says otherwise."""
+_REMEDY = "run `rendopt setup redner`, or point RENDOPT_REDNER_PYTHON at a Python that has redner"
+Fields = dict[str, Any]
 
 
 class Worker:
+    """A subprocess that runs worker.py under the interpreter `python`.
+
+    Attributes:
+        device: The device on which redner renders.
+        seconds: The time that the worker has spent inside redner itself so far.
+        stop: Kills the worker when called. It also runs on garbage collection and at exit.
+
+    Raises:
+        InputError: `python` cannot run redner.
+    """
+
     def __init__(self, python: Path) -> None:
-        """Raises `InputError` if `python` cannot run redner."""
-        self.python = python
+        self._identity = os.getpid(), python
         ours, theirs = socket.socketpair()
-        lifeline, held = os.pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self.process = subprocess.Popen(
-                [
-                    python,
-                    "-B",
-                    Path(__file__).with_name("worker.py"),
-                    str(theirs.fileno()),
-                    str(lifeline),
-                ],
-                stdin=subprocess.DEVNULL,
+                [python, "-B", Path(__file__).with_name("worker.py"), str(theirs.fileno())],
+                stdin=subprocess.PIPE,  # Nothing is written. The worker dies when this closes.
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=(theirs.fileno(), lifeline),
+                pass_fds=[theirs.fileno()],
                 env=environment(),
                 start_new_session=True,  # Ctrl-C is for rendopt to handle.
             )
         except OSError as error:
-            _release(ours, held, self._log)
+            ours.close()
+            self._log.close()
             raise InputError(f"cannot start {python}: {error.strerror}; {_REMEDY}") from error
         finally:
             theirs.close()
-            os.close(lifeline)
-        self.owner = os.getpid()
-        self.stop = weakref.finalize(self, _stop, self.process, self.owner, ours, held, self._log)
+        handles = ours, self.process.stdin, self._log
+        self.stop = weakref.finalize(self, _stop, self.process, os.getpid(), handles)
         ours.settimeout(1)
         self.wire = Wire(ours, self._check_progress)
         try:
             self.device: str = self.ask(None, {})[0]["device"]
         except FitError as error:
-            raise InputError(
-                f"{python} cannot run redner ({self._last_words}); {_REMEDY}"
-            ) from error
+            raise InputError(f"{python} cannot run redner ({self._cause}); {_REMEDY}") from error
 
-    def ask(
-        self, request: dict[str, Any] | None, arrays: dict[str, Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Send a request, if any, and wait for the answer. A failure stops the worker."""
-        self._waited, self._idle, self._cpu, self._timeout = 0, 0, -1.0, _timeout()
+    def serves(self, python: Path) -> bool:
+        """Tell whether the worker runs under `python`, for this process and not a fork's parent."""
+        return self.stop.alive and self._identity == (os.getpid(), python)
+
+    def ask(self, request: Fields | None, arrays: Fields) -> tuple[Fields, Fields]:
+        """Send a request, if any, and return the answer's header and arrays.
+
+        Raises:
+            FitError: The worker crashed, hung, timed out or refused. It has then been stopped.
+        """
+        self._timeout = _timeout()
+        self._waited = self._idle = 0
+        self._cpu_time = -1.0
         try:
             if request is not None:
                 self.wire.send(request, arrays)
-            answer = self.wire.receive()
+            header, results = self.wire.receive()
         except (EOFError, OSError) as error:
             raise FitError(self._post_mortem()) from error
         except BaseException:
             self.stop()  # Half a message may be in the pipe.
             raise
-        if "error" in answer[0]:
+        if "error" in header:
             self.stop()
-            raise FitError(f"redner refused the scene: {' '.join(answer[0]['error'].split()[4:])}")
-        self.seconds = answer[0].get("seconds", 0.0)
-        """What the worker has spent inside redner itself."""
-        return answer
+            raise FitError(f"redner refused the scene: {' '.join(header['error'].split()[4:])}")
+        self.seconds = header.get("seconds", 0.0)
+        return header, results
 
     def _check_progress(self) -> None:
-        """Called once a second. Counting calls, not the clock, passes over a suspended machine."""
-        cpu = sum(psutil.Process(self.process.pid).cpu_times()[:2])
-        self._waited, self._idle, self._cpu = (
-            self._waited + 1,
-            (self._idle + 1) * (cpu == self._cpu),
-            cpu,
-        )
-        self._last_words = "it does not answer"
+        """Raise if the worker has hung or timed out. This is called once a second while waiting.
+
+        Counting calls, not reading the clock, passes over any time that the machine is suspended.
+        """
+        cpu_time = sum(psutil.Process(self.process.pid).cpu_times()[:2])
+        self._waited += 1
+        self._idle = self._idle + 1 if cpu_time == self._cpu_time else 0
+        self._cpu_time = cpu_time
+        self._cause = "it does not answer"
         if self._idle >= IDLE_SECONDS:
             raise FitError(
                 f"the redner worker hung, and was stopped after {IDLE_SECONDS} s without work; "
@@ -102,6 +115,7 @@ class Worker:
             )
 
     def _post_mortem(self) -> str:
+        """Stop a worker whose connection broke, and explain why by its exit status and its log."""
         try:
             code = self.process.wait(timeout=5)
         except subprocess.TimeoutExpired:
@@ -110,14 +124,11 @@ class Worker:
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         self.stop()
         ending = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-        self._last_words = lines[-1] if lines else ending
+        self._cause = lines[-1] if lines else ending
         return (
             f"the redner worker crashed ({'; '.join([ending, *lines[-1:]])}); if memory ran out, "
             "lower the size or render.samples, and otherwise run `rendopt setup redner` again"
         )
-
-
-_REMEDY = "run `rendopt setup redner`, or point RENDOPT_REDNER_PYTHON at a Python that has redner"
 
 
 def _timeout() -> float:
@@ -128,14 +139,9 @@ def _timeout() -> float:
         raise InputError(f"{TIMEOUT_VARIABLE} must be a number of seconds, not '{text}'") from None
 
 
-def _stop(process: subprocess.Popen[bytes], owner: int, *held: Any) -> None:
+def _stop(process: subprocess.Popen[bytes], owner: int, handles: tuple[Any, ...]) -> None:
     if os.getpid() == owner:  # A forked child has no claim on its parent's worker.
         process.kill()
         process.wait()
-    _release(*held)
-
-
-def _release(connection: socket.socket, lifeline: int, log: IO[bytes]) -> None:
-    connection.close()
-    os.close(lifeline)
-    log.close()
+    for handle in handles:
+        handle.close()
