@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import torch
 
 from rendopt import rasterize, render
+from rendopt.compute.backend import backend_for
 from rendopt.geometry.sums import summed_neighbours
 from rendopt.geometry.texels import spread_
 from rendopt.objectives.fused import Fusion
@@ -20,12 +21,13 @@ NAMES = ("a.vertex_translation", "a.vertex_colors", "b.translation", "b.texture"
 
 
 def images_and_gradients(device="cpu", width=12, height=9):
+    """The results of every kernel by name, on the CPU whichever device computed them."""
     scene = mixed_scene(width, height, device)
     leaves = [scene.leaf(name) for name in NAMES]
     rendering = render(scene)
     images = {name: getattr(rendering, name) for name in ("color", "mask", "depth", "normal")}
     fragments = rasterize(scene)
-    images["own"] = fragments.resolve(fragments.albedo * fragments.position)[0]
+    images["fragments"] = fragments.resolve(fragments.albedo * fragments.position)[0]
     loss = sum((image * noise(*image.shape).to(device)).sum() for image in images.values())
     results = images | dict(zip(NAMES, torch.autograd.grad(loss, leaves), strict=True))
     targets = Targets({kind: noise(*images[kind].shape).to(device) for kind in ("color", "mask")})
@@ -34,18 +36,19 @@ def images_and_gradients(device="cpu", width=12, height=9):
     mesh = scene.objects["a"].mesh
     results["neighbours"] = summed_neighbours(mesh.colors, mesh.faces)
     results["spread"] = spread_(noise(5, 3, 3).to(device), noise(5, 3, seed=1).to(device), 0.5)
-    results |= {
-        f"fused {name}": own for name, own in (terms | dict(zip(NAMES, fused, strict=True))).items()
-    }
+    for name, value in (terms | dict(zip(NAMES, fused, strict=True))).items():
+        results[f"fused {name}"] = value
     return {name: value.detach().cpu() for name, value in results.items()}
 
 
-WARP, SHUFFLED = threading.Barrier(32), {}
+WARP = threading.Barrier(32)
+SHUFFLED = {}
 
 
 def shuffle_down(cuda, _, value, distance):
-    """For a block that is one warp."""
-    SHUFFLED[lane := cuda.threadIdx.x, distance] = value
+    """`shfl_down_sync`, which the simulator lacks, for a block that is one warp."""
+    lane = cuda.threadIdx.x
+    SHUFFLED[lane, distance] = value
     WARP.wait()
     return SHUFFLED.get((lane + distance, distance), value)
 
@@ -55,8 +58,8 @@ def simulate():
     from numba.cuda.simulator.kernelapi import FakeCUDAModule
 
     from rendopt.compute import cuda as backend
-    from rendopt.rendering.raster import visible
-    from rendopt.rendering.raster.kernels import visibility
+    from rendopt.rendering.raster import visibility
+    from rendopt.rendering.raster.kernels import rasterization
 
     backend.cuda.external_stream = lambda _: 0
     backend.cuda.as_cuda_array = lambda tensor, sync: tensor.numpy()
@@ -66,20 +69,24 @@ def simulate():
     torch.cuda.current_stream = lambda: SimpleNamespace(cuda_stream=0)
 
     class Small(backend.CudaBackend):
-        lanes = 32
+        block_size = 32
 
-        def teams(self):
+        def block_count(self):
             return 3
 
         def empty(self, *shape, dtype=torch.float32):
             return torch.empty(shape, dtype=dtype)
 
     # These limits send this case's triangles down every path.
-    visibility.SMALL_AREA, visible.LARGE_AREA, visibility.HUGE_AREA, visible.SHARES = 6, 12, 200, 2
-    replaced = {function.__name__: body for function, body in backend.PRIMITIVES.items()}
-    replaced["backend_for"] = lambda _: Small(torch.device("cuda", 0))
-    for module in [own for name, own in sys.modules.items() if name.startswith("rendopt.")]:
-        vars(module).update({name: new for name, new in replaced.items() if name in vars(module)})
+    rasterization.SMALL_AREA = 6
+    visibility.LARGE_AREA = 12
+    rasterization.HUGE_AREA = 200
+    visibility.SHARES = 2
+    replaced = backend.PRIMITIVES | {backend_for: lambda _: Small(torch.device("cuda", 0))}
+    for module in [module for name, module in sys.modules.items() if name.startswith("rendopt.")]:
+        for old, new in replaced.items():
+            if vars(module).get(old.__name__) is old:
+                setattr(module, old.__name__, new)
     return images_and_gradients()
 
 

@@ -32,10 +32,11 @@ def render(scene):
 
 
 def _view(scene, projection, pixels, spacing):
+    """(n, 8) colour, coverage, depth and normal, at (n, 3) homogeneous pixels `spacing` apart."""
     nearest = torch.full((len(pixels),), math.inf).double()
     out = torch.zeros(len(pixels), 8).double()
-    for name, placed in scene.objects.items():
-        mesh = placed.mesh
+    for name, instance in scene.objects.items():
+        mesh = instance.mesh
         points = scene.vertices(name).detach().double() @ projection[:, :3].T + projection[:, 3]
         inverse = torch.linalg.inv(points[mesh.faces].mT)
         raw = torch.einsum("fij,pj->pfi", inverse, pixels)
@@ -45,7 +46,7 @@ def _view(scene, projection, pixels, spacing):
             raw = torch.einsum("pij,pj->pi", inverse[face], pixels + pixels.new_tensor([dx, dy, 0]))
             return raw / raw.sum(-1, keepdim=True)
 
-        def blend(table, faces, w, face=face):
+        def interpolate(table, faces, w, face=face):
             return (table.double()[faces[face]] * w[..., None]).sum(1)
 
         materials, colors = scene.look(name)
@@ -53,18 +54,19 @@ def _view(scene, projection, pixels, spacing):
         color = material.color.double().expand(len(pixels), 3)
         if material.texture is not None:
             uv, *moved = (
-                blend(mesh.uvs, mesh.uv_faces, weights(*d)) for d in ((0, 0), (1e-5, 0), (0, 1e-5))
+                interpolate(mesh.uvs, mesh.uv_faces, weights(*d))
+                for d in ((0, 0), (1e-5, 0), (0, 1e-5))
             )
             size = uv.new_tensor(material.texture.shape[1::-1])
-            reach = (
+            footprint = (
                 torch.stack([((m - uv) * size).norm(dim=1) for m in moved]).amax(0) * spacing / 1e-5
             )
-            color = _trilinear(material, uv, reach.log2())
+            color = _trilinear(material, uv, footprint.log2())
         if colors is not None:
-            color = blend(colors, mesh.faces, weights()) * (
+            color = interpolate(colors, mesh.faces, weights()) * (
                 1 if material.texture is None else color
             )
-        normal = normalize(blend(scene.normals(name), mesh.shading_normals.faces, weights()))
+        normal = normalize(interpolate(scene.normals(name), mesh.shading_normals.faces, weights()))
         normal = -normal * torch.linalg.det(inverse)[face, None].sign()
         values = torch.cat([color, torch.ones_like(depth)[:, None], depth[:, None], normal], 1)
         out = torch.where((depth < nearest)[:, None], values, out)
@@ -73,7 +75,9 @@ def _view(scene, projection, pixels, spacing):
 
 
 def _trilinear(material, uv, level):
-    texels, total = material.texture.double(), 0
+    """(n, 3) colours at (n, 2) UVs and (n,) fractional mip levels."""
+    texels = material.texture.double()
+    total = 0
     count = max(texels.shape[:2]).bit_length()
     for index in range(count):
         share = (1 - (level.clamp(0, count - 1) - index).abs()).clamp_min(0)
@@ -83,6 +87,7 @@ def _trilinear(material, uv, level):
 
 
 def _halved(texels):
+    """Box-filter the first axis to half its length, rounded down."""
     half = max(1, len(texels) // 2)
     return texels.repeat_interleave(half, dim=0).unflatten(0, (half, -1)).mean(1)
 

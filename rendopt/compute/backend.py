@@ -1,49 +1,51 @@
-"""What kernels ask of a device, and what the two devices share."""
+"""The interface through which kernels are launched, and what the CPU and CUDA backends share."""
 
-import hashlib
-import inspect
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from .vectors import SLOT_PADDING
+from .atomics import SLOT_PADDING
+from .portable import Kernel
 
-Kernel = Callable[..., None]
-HUGE_PAGES_FROM = 1 << 24
+POOLED_FROM = 1 << 17
+"""Bytes from which a CPU buffer comes from the pool. glibc's malloc reuses smaller ones itself."""
 
 
 class Backend(Protocol):
-    lanes: int
-    """Threads in a team."""
+    """Allocates buffers and launches kernels on one device."""
 
-    def teams(self) -> int:
-        """Enough teams to fill the device."""
+    block_size: int
+    """The number of threads in a thread block: 1 on the CPU."""
 
-    def rooms(self, items: int) -> int:
-        """How many pieces of scratch memory a launch needs, for each `Team.room` to have one."""
+    def block_count(self) -> int:
+        """How many thread blocks it takes to keep the device busy."""
 
-    def slots(self, size: int) -> int:
-        """How many copies to keep of a gradient buffer of `size` bytes."""
+    def scratch_slots(self, items: int) -> int:
+        """An upper bound on `ThreadBlock.scratch_slot` in a launch of so many items."""
 
-    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor: ...
+    def gradient_slots(self, size: int) -> int:
+        """How many copies to keep of a gradient of `size` bytes."""
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """An uninitialised contiguous tensor on the device."""
 
     def launch(
-        self, kernel: Kernel, items: int, *records: Any, slots: int | None = None, run: int = 1
+        self, kernel: Kernel, items: int, *records: Any, slots: int | None = None, grain: int = 1
     ) -> None:
-        """Run a kernel over its items.
+        """Run ``kernel(item, block, *records)`` for every item from 0 to `items`.
 
         Args:
-            slots: For a kernel that accumulates, its buffers' number of slots.
-            run: How many items in a row are best left to one CPU thread.
+            slots: For a kernel that accumulates, the number of slots in its gradient buffers.
+            grain: How many consecutive items go to one CPU thread.
         """
 
 
 @cache
 def backend_for(device: torch.device) -> Backend:
+    """The device's backend, which is imported and made on first use."""
     if device.type == "cuda":
         from .cuda import CudaBackend
 
@@ -54,44 +56,42 @@ def backend_for(device: torch.device) -> Backend:
 
 
 def empty_like(tensor: Tensor) -> Tensor:
-    """As `torch.empty_like`, but a large one on the CPU is quicker to fill."""
-    if tensor.is_cpu and tensor.dtype == torch.float32 and tensor.nbytes >= HUGE_PAGES_FROM:
+    """As `torch.empty_like`, but a large CPU tensor is contiguous and takes fewer page faults."""
+    if tensor.is_cpu and tensor.dtype == torch.float32 and tensor.nbytes >= POOLED_FROM:
         return backend_for(tensor.device).empty(*tensor.shape)
     return torch.empty_like(tensor)
 
 
-class Sums:
-    """Zeroed gradient buffers with one copy for each slot. A source of None gets an empty one."""
+class GradientBuffers:
+    """Zeroed buffers in which a kernel accumulates a gradient for each of some tensors.
+
+    Each buffer has shape (slots, padded size) and the matching dtype of `dtypes`. A source of None
+    gets an empty buffer, which tells the kernel to skip that gradient.
+    """
 
     def __init__(
-        self,
-        device: torch.device,
-        sources: tuple[Tensor | None, ...],
-        types: tuple[torch.dtype, ...],
+        self, device: torch.device, sources: list[Tensor | None], dtypes: list[torch.dtype]
     ) -> None:
-        self.sources, backend = sources, backend_for(device)
-        sizes = [0 if own is None else own.numel() + 3 * SLOT_PADDING for own in sources]
-        layout = list(zip(sizes, types, strict=True))
-        self.slots = backend.slots(sum(size * dtype.itemsize for size, dtype in layout))
+        self._sources = sources
+        backend = backend_for(device)
+        sizes = [0 if source is None else source.numel() + 3 * SLOT_PADDING for source in sources]
+        layout = list(zip(sizes, dtypes, strict=True))
+        self.slots = backend.gradient_slots(sum(size * dtype.itemsize for size, dtype in layout))
         self.buffers = [backend.empty(self.slots, n, dtype=dtype).zero_() for n, dtype in layout]
 
-    def total(self) -> Tensor:
-        """Of the first source."""
-        found = self.totals()[0]
-        assert found is not None
-        return found
+    def total(self, index: int = 0) -> Tensor:
+        """One source's gradient, with its shape and dtype. It may use the buffer up: call once."""
+        source = self._sources[index]
+        assert source is not None
+        return _sum_slots(self.buffers[index])[: source.numel()].view(source.shape).to(source.dtype)
 
     def totals(self) -> list[Tensor | None]:
-        return [
-            None
-            if source is None
-            else _summed(buffer)[: source.numel()].view(source.shape).to(source.dtype)
-            for buffer, source in zip(self.buffers, self.sources, strict=True)
-        ]
+        """The `total` of each source, or None for a source of None."""
+        return [None if source is None else self.total(k) for k, source in enumerate(self._sources)]
 
 
-def _summed(buffer: Tensor) -> Tensor:
-    """A few long rows are added fastest in place."""
+def _sum_slots(buffer: Tensor) -> Tensor:
+    """Sum over the first axis. A few long rows are added fastest in place."""
     if len(buffer) > 4:
         return buffer.sum(0)
     total, *others = buffer.unbind()
@@ -101,22 +101,5 @@ def _summed(buffer: Tensor) -> Tensor:
 
 
 def with_arrays(record: Any, view: Callable[[Tensor], Any]) -> Any:
-    """A record with each tensor replaced by the backend's view of its flat memory."""
+    """A copy of a record in which each tensor is replaced by a backend's view of its memory."""
     return record._make([view(field) if isinstance(field, Tensor) else field for field in record])
-
-
-def name_for_cache(launcher: Callable[..., None], kernel: Kernel) -> Callable[..., None]:
-    """Name a launcher after its kernel and all the source that it may call.
-
-    Numba's disk cache watches only the launcher's own file, and would serve stale code after a
-    change to a function that it calls.
-    """
-    digest = _source_digest(Path(inspect.getfile(kernel)).parent)
-    launcher.__name__ = launcher.__qualname__ = f"{kernel.__name__}_{digest}"
-    return launcher
-
-
-@cache
-def _source_digest(folder: Path) -> str:
-    sources = sorted([*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""Launches work that is the same at every call as one CUDA graph, and so without Python's cost."""
+"""Captures work that is the same at every call as a CUDA graph, which replays without Python."""
 
 import weakref
 from collections.abc import Callable
@@ -14,19 +14,25 @@ Value = TypeVar("Value")
 
 
 def repeated(work: Callable[[], Value], device: torch.device) -> Callable[[], Value]:
-    """`work`, as it is quickest to call again and again.
+    """Wrap `work` to replay as a CUDA graph. On the CPU, return it as it is.
 
     Between calls only the contents of the tensors that it reads may change, and it may copy nothing
-    to or from the host. Each call may overwrite the tensors that the last one made.
+    to or from the host. Each call may overwrite the tensors that the last one returned.
     """
     return Replay(work, device) if device.type == "cuda" else work
 
 
 class Replay(Generic[Value]):
-    """The first call is plain, and compiles kernels and fills caches. The second records."""
+    """A function that replays as a CUDA graph.
+
+    The first call runs eagerly, which compiles kernels and fills caches. The second captures the
+    graph. If that fails, there is a warning and every call runs eagerly.
+    """
 
     def __init__(self, work: Callable[[], Value], device: torch.device) -> None:
-        self._work, self._device, self._calls = work, device, 0
+        self._work = work
+        self._device = device
+        self._calls = 0
         self._recording: tuple[torch.cuda.CUDAGraph, Value, list[Tensor]] | None = None
 
     def __call__(self) -> Value:
@@ -41,7 +47,8 @@ class Replay(Generic[Value]):
         return value
 
     def _record(self) -> None:
-        graph, stream, reads = torch.cuda.CUDAGraph(), torch.cuda.Stream(), _Reads()
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        reads = _ArgumentLog()
         try:
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"), reads:
                 value = self._work()
@@ -52,15 +59,15 @@ class Replay(Generic[Value]):
             self._recording = graph, value, list(reads.tensors.values())
 
 
-class _Reads(TorchFunctionMode):
-    """Notes the arguments of torch's functions, without keeping any of them alive."""
+class _ArgumentLog(TorchFunctionMode):
+    """Notes the tensors that are passed to torch's functions, without keeping them alive."""
 
     def __init__(self) -> None:
         self.tensors = weakref.WeakValueDictionary[int, Tensor]()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         for argument in (*args, *(kwargs or {}).values()):
-            for own in argument if isinstance(argument, list | tuple) else (argument,):
-                if isinstance(own, Tensor):
-                    self.tensors[id(own)] = own
+            for element in argument if isinstance(argument, list | tuple) else (argument,):
+                if isinstance(element, Tensor):
+                    self.tensors[id(element)] = element
         return func(*args, **kwargs or {})

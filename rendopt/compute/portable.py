@@ -1,8 +1,8 @@
-"""The small contract between kernel bodies and the backends that run them.
+"""The contract between kernels and the backends that run them.
 
-A kernel is ``body(item, team, *records)``. Its work is cut into items, and each item is handed to
-one team: a lone thread on the CPU, a block of threads on CUDA. Records are named tuples of flat
-arrays and integers.
+A kernel is a function ``kernel(item, block, *records)``. Its work is cut into numbered items, and
+each item is handed to one `ThreadBlock`. A record is a named tuple of flat arrays and numbers, and
+a kernel takes at most four. Kernels, and the functions that they call, are marked `portable`.
 """
 
 import logging
@@ -13,8 +13,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 Array: TypeAlias = Any
-"""A flat array: a tensor on the host, and the backend's own view of it inside a kernel."""
+"""A contiguous tensor on the host, which a kernel sees as a flat array of the same memory."""
 
+Kernel = Callable[..., None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Casts, typed as the Python numbers that they stand for. A bare literal such as 0.5 is a double,
@@ -26,67 +27,49 @@ u64: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
 ZERO, HALF, ONE = f32(0), f32(0.5), f32(1)
 
 FUNCTIONS: dict[Callable[..., Any], bool] = {}
-"""Every portable function, for each backend to register, and whether it is `reordered`."""
+"""Every portable function, for the backends to register, and whether it is `reassociated`."""
 
 
-class Team(NamedTuple):
-    """A thread's place among those that share one item."""
+class ThreadBlock(NamedTuple):
+    """The threads that share one item: a block on CUDA, and a single thread on the CPU.
 
-    lane: int
-    lanes: int
+    A loop over an item's elements is ``range(start + block.thread, stop, block.size)``.
+    """
+
+    thread: int
+    """The index of the calling thread within the block."""
+    size: int
+    """The number of threads in the block."""
     slot: int
-    """Which copy of a gradient buffer this team adds to."""
-    room: int
-    """A piece of scratch memory that no other team is using."""
+    """Which copy of a gradient buffer the block adds to."""
+    scratch_slot: int
+    """The index of a piece of scratch memory that no other running block uses."""
 
 
 def portable(function: Function) -> Function:
-    """Mark a function as a kernel body, or as callable from one."""
+    """Mark a function as a kernel, or as callable from one. Calls to it are always inlined."""
     FUNCTIONS[function] = False
     return function
 
 
-def reordered(function: Function) -> Function:
-    """Mark a portable function whose sums may be taken in any order, and so several at a time."""
+def reassociated(function: Function) -> Function:
+    """Mark a function as `portable`, and let the CPU compiler reorder its sums to use SIMD."""
     FUNCTIONS[function] = True
     return function
 
 
-def implementation(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Numba's typing hook for a portable function. It runs only when the disk cache misses."""
+def typing_hook(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap an implementation for Numba's `overload`, which calls it only on a disk cache miss."""
 
     def choose(*_: Any) -> Callable[..., Any]:
-        _announce()
+        _announce_compilation()
         return function
 
     return choose
 
 
 @cache
-def _announce() -> None:
+def _announce_compilation() -> None:
     logging.getLogger("rendopt").warning(
         "Compiling kernels. This happens once: later runs load them from disk."
     )
-
-
-# The four operations that each backend implements in its own way.
-
-
-def accumulate(array: Array, index: int, value: float) -> None:
-    """Add to an element of the team's own slot of a gradient buffer."""
-    raise NotImplementedError
-
-
-def accumulate_together(array: Array, index: int, value: float) -> None:
-    """The same, where every lane of the team adds to one element, so that they can sum first."""
-    raise NotImplementedError
-
-
-def atomic_max(array: Array, index: int, value: int) -> None:
-    """Raise an element of a shared int64 array to at least `value`."""
-    raise NotImplementedError
-
-
-def atomic_count(array: Array, index: int) -> int:
-    """Add one to an element of a shared int64 array, and return what it held."""
-    raise NotImplementedError

@@ -1,88 +1,104 @@
-"""The losses that the rasteriser can take itself, with no images in between."""
+"""The image losses that the rasteriser can take itself, with no images in between."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from ..names import LOSS_TARGETS
-from ..rendering.raster.fused import Match, compared, target_windows
+from ..rendering.raster.fused import ImageLoss, fused_losses, target_windows
 from ..rendering.raster.kernels.comparing import ABSOLUTE, ROBUST, SQUARED
 from ..rendering.render import rasteriser_of
 from ..rendering.viewport import Viewport
 from ..scene.scene import Scene
 from .targets import Targets
 
-MEASURES = {
+PENALTIES = {
     **dict.fromkeys(("color", "normal"), SQUARED),
     **dict.fromkeys(("color_l1", "normal_l1"), ABSOLUTE),
     "color_robust": ROBUST,
 }
+"""The kernel's penalty for each loss on colours or normals. That on the mask is always squared."""
 
 
 class Fusion:
-    """Gives the same terms as `image_loss`, already weighted."""
+    """Takes the same terms as `image_loss`, times their weights, inside the rasteriser.
+
+    The targets may give each pixel a weight w, as a (views, H, W) tensor. It multiplies the pixel's
+    residual in colour or normal before the penalty, so a squared error is scaled by w squared and
+    an absolute one by abs(w). The mean is still over all pixels, whatever their weights. The mask
+    loss is not weighted, and the weights get no gradient.
+    """
 
     def __init__(self, scene: Scene, targets: Targets, weights: Mapping[str, float]) -> None:
-        self._scene, self._views = scene, torch.arange(len(scene.cameras), device=scene.device)
-        images = {LOSS_TARGETS[name]: targets.images[LOSS_TARGETS[name]] for name in weights}
-        self._windows, nothing = (
-            target_windows(list(images.values())),
-            torch.empty(0, device=scene.device),
-        )
+        self._scene = scene
+        self._views = torch.arange(len(scene.cameras), device=scene.device)
+        images = {name: targets.images[LOSS_TARGETS[name]] for name in weights}
+        self._windows = target_windows(list(images.values()))
+        empty = torch.empty(0, device=scene.device)
+        pixel_weights = targets.images.get("trust")
+        shape = tuple(next(iter(images.values())).shape[:3])
+        if pixel_weights is not None and pixel_weights.shape != shape:
+            found = tuple(pixel_weights.shape)
+            raise InputError(f"pixel weights must have shape {shape}, not {found}")
+        pixel_weights = empty if pixel_weights is None else pixel_weights.to(empty).contiguous()
 
-        def weighted(name: str | None) -> Tensor:
-            """For each view, the weight of one number."""
-            if name is None:
+        def view_weights(name: str) -> Tensor:
+            """The (views,) factors that turn sums over each view into the weighted mean."""
+            if name not in images:
                 return self._views * 0.0
-            image, known = images[LOSS_TARGETS[name]], targets.known.get(LOSS_TARGETS[name], 1)
-            return image.new_full((len(image),), weights[name] / image.numel()) * known
+            known = targets.known.get(LOSS_TARGETS[name], 1)
+            return empty.new_full(shape[:1], weights[name] / images[name].numel()) * known
 
-        painted: list[str | None] = [name for name in weights if name != "mask"]
-        masks = ["mask" if "mask" in weights else None, *[None] * len(painted)]
-        self._names = list(zip(painted or [None], masks, strict=False))
-        self._matches = [
-            Match(
-                nothing if name is None else images[LOSS_TARGETS[name]],
-                nothing if mask is None else images[mask],
-                torch.stack([weighted(name), weighted(mask)], dim=1),
-                MEASURES.get(name or "", SQUARED),
-                targets.images.get("trust", nothing),
+        # A shading pass takes one loss on values and one on coverage, where "" stands for none.
+        # The mask loss goes with the first pass.
+        on_values = [name for name in weights if name != "mask"]
+        on_coverage = [name for name in weights if name == "mask"]
+        self._names = list(zip_longest(on_values, on_coverage, fillvalue=""))
+        self._losses = [
+            ImageLoss(
+                values=images.get(name, empty),
+                coverage=images.get(mask, empty),
+                view_weights=torch.stack([view_weights(name), view_weights(mask)], dim=1),
+                penalty=PENALTIES.get(name, SQUARED),
+                pixel_weights=pixel_weights,
             )
             for name, mask in self._names
         ]
 
     @classmethod
     def of(cls, scene: Scene, targets: Targets, weights: Mapping[str, float]) -> Self | None:
-        """None if these losses, or these cameras, need whole images."""
+        """The fused form of some losses, or None if they, or the cameras, need whole images."""
         lit = scene.settings.shading == "lit" and any(name.startswith("color") for name in weights)
         plain = all(
             (camera.width, camera.height, camera.lens) == (scene.width, scene.height, None)
             for camera in scene.cameras
         )
-        built_in = weights and weights.keys() <= {*MEASURES, "mask"}
+        built_in = weights and weights.keys() <= {*PENALTIES, "mask"}
         if scene.settings.renderer != "raster" or lit or not plain or not built_in:
             return None
-        # A kernel takes an array of one number for an empty one.
-        single = any(image.numel() == 1 for image in targets.images.values())
+        # A kernel would take a mask, or weights, of a single pixel for an empty array.
+        single = any(image.shape[:3].numel() == 1 for image in targets.images.values())
         return None if single else cls(scene, targets, weights)
 
     def __call__(self, viewport: Viewport, views: list[int] | None) -> dict[str, Tensor]:
+        """The weighted terms for some views, or for all. Only their plain sum has a true gradient.
+
+        The viewport must be that of those views, at the targets' size.
+        """
         scene, rasteriser = self._scene, rasteriser_of(self._scene)
-        numbers, windows = (
-            own if views is None else own[views] for own in (self._views, self._windows)
-        )
-        share = len(scene.cameras) / len(views or scene.cameras)
-        pairs = [
-            (
-                rasteriser.surface(scene, LOSS_TARGETS[name] if name else "mask"),
-                match if views is None else match._replace(weights=match.weights * share),
-            )
-            for (name, _), match in zip(self._names, self._matches, strict=True)
-        ]
-        parts = compared(rasteriser.geometry(scene, viewport), pairs, numbers, windows)
+        indices, windows, losses = self._views, self._windows, self._losses
+        if views is not None:
+            indices, windows = indices[views], windows[views]
+            share = len(scene.cameras) / len(views)
+            losses = [loss._replace(view_weights=loss.view_weights * share) for loss in losses]
+        kinds = [LOSS_TARGETS[name] if name else "mask" for name, _ in self._names]
+        passes = list(zip([rasteriser.surface(scene, kind) for kind in kinds], losses, strict=True))
+        terms = fused_losses(rasteriser.geometry(scene, viewport), passes, indices, windows)
         names = [name for pair in self._names for name in pair]
-        if names[0] is None:  # The mask's is the only term, but the first has the gradient.
-            return {"mask": parts[0] + parts[1]}
-        return {name: part for name, part in zip(names, parts, strict=True) if name}
+        if not names[0]:  # The mask's is the only term, but the first carries the gradient.
+            return {"mask": terms[0] + terms[1]}
+        return {name: term for name, term in zip(names, terms, strict=True) if name}

@@ -12,61 +12,61 @@ from ..errors import InputError
 from ..names import CAMERAS
 from ..scene.camera import Camera
 from ..scene.scene import Scene
-from .lens_resampling import Film, behind_lenses
+from .lens_resampling import LensResampling, enclosing_pinholes
 
 Box = tuple[float, float, float, float]
-"""Left, top, width and height, in pixels from the image's corner."""
+"""A rectangle as left, top, width and height, in pixels from the image's top left corner."""
+Size = tuple[int, int]
+"""A width and a height in pixels."""
+Views = list[int] | None
+"""Indices of a scene's cameras. None stands for all."""
 
 
 @dataclass(frozen=True)
 class Viewport:
+    """Pinhole cameras of one size, for a renderer to draw, and how to resample their images."""
+
     intrinsics: Tensor
-    """float64 (views, 3, 3)."""
+    """float64 (views, 3, 3): from camera space to pixels, whose centres are at integers."""
     poses: Tensor
     """float64 (views, 4, 4): camera from world."""
     width: int
     height: int
     orthographic: bool
-    film: Film | None = None
-    _onto: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
+    film: LensResampling | None = None
+    """What turns the pinhole images into the real cameras', if those have lenses or other sizes."""
+    _by_grid: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(
         cls,
         scene: Scene,
-        views: list[int] | None = None,
+        views: Views = None,
         width: int | None = None,
         height: int | None = None,
-        canvas: tuple[int, int] | None = None,
+        canvas: Size | None = None,
     ) -> Self:
-        """Each view in the top left corner of a `canvas`, by default the smallest that holds them.
+        """The viewport of some of a scene's views, by default all.
 
-        That is then resampled to `width` and `height`.
+        Each view lies in the top left corner of a `canvas` of (width, height) pixels, by default
+        the smallest that holds them all. The canvas is scaled to `width` and `height`. If only one
+        of those is given, the other keeps the aspect ratio.
         """
         written = scene.written_poses, scene.written_intrinsics
         fixed = not any(name.startswith(f"{CAMERAS}.") for name in scene.bound)
-        if (
-            not fixed
-            or any(own.requires_grad for own in written)
-            or torch.is_inference_mode_enabled()
-        ):
-            return cls._made(scene, views, width, height, canvas)
+        tracked = any(tensor.requires_grad for tensor in written)
+        if not fixed or tracked or torch.is_inference_mode_enabled():
+            return cls._build(scene, views, width, height, canvas)
         key = id(written[0]), views and tuple(views), width, height, canvas
-        if (kept := scene.cache.get("viewport", (None,)))[0] != key:
+        if scene.cache.get("viewport", (None,))[0] != key:
             # The poses are kept too, so that no other tensor can take their id.
-            kept = key, cls._made(scene, views, width, height, canvas), written
-            scene.cache["viewport"] = kept
-        made: Self = kept[1]
-        return made
+            scene.cache["viewport"] = key, cls._build(scene, views, width, height, canvas), written
+        viewport: Self = scene.cache["viewport"][1]
+        return viewport
 
     @classmethod
-    def _made(
-        cls,
-        scene: Scene,
-        views: list[int] | None,
-        width: int | None,
-        height: int | None,
-        canvas: tuple[int, int] | None,
+    def _build(
+        cls, scene: Scene, views: Views, width: int | None, height: int | None, canvas: Size | None
     ) -> Self:
         count = len(scene.cameras)
         if views is not None and (not views or not all(-count <= v < count for v in views)):
@@ -80,69 +80,64 @@ class Viewport:
         if min(width, height) < 1:
             raise InputError(f"width and height must be at least 1, not {width} and {height}")
         boxes = None if (width, height) == full else [(0, 0, *full)]
-        made = cls.cropped(scene, views, boxes, width, height)
+        viewport = cls.cropped(scene, views, boxes, width, height)
         if all(size == full for size in sizes):
-            return made
+            return viewport
         extents = torch.tensor(sizes) * torch.tensor([width / full[0], height / full[1]])
-        film = made.film or Film(width, height)
-        return replace(made, film=replace(film, extents=extents.to(scene.device)))
+        resampling = viewport.film or LensResampling(width, height)
+        return replace(viewport, film=replace(resampling, extents=extents.to(scene.device)))
 
     @classmethod
     def cropped(
-        cls,
-        scene: Scene,
-        views: list[int] | None,
-        boxes: Sequence[Box] | None,
-        width: int,
-        height: int,
+        cls, scene: Scene, views: Views, boxes: Sequence[Box] | None, width: int, height: int
     ) -> Self:
-        """A part of each view, or the same part of all, resampled to one size."""
+        """The viewport of a box in each view, or of one box in all, scaled to one size."""
         intrinsics, poses = scene.intrinsics(), scene["cameras.pose"].clone()
         if views is not None:
             intrinsics, poses = intrinsics[views], poses[views]
         if boxes is not None:
-            intrinsics = _resampling(tuple(boxes), width, height, scene.device) @ intrinsics
+            intrinsics = _crop_matrices(tuple(boxes), width, height, scene.device) @ intrinsics
         lenses = [camera.lens for camera in _cameras(scene, views)]
         if not any(lenses):
             return cls(intrinsics, poses, width, height, scene.cameras[0].orthographic)
-        kept = scene.cache.setdefault("lenses", {})
-        pinholes, size, film = behind_lenses(intrinsics, lenses, width, height, kept)
-        return cls(pinholes, poses, *size, False, film)
+        cache = scene.cache.setdefault("lenses", {})
+        pinholes, size, resampling = enclosing_pinholes(intrinsics, lenses, width, height, cache)
+        return cls(pinholes, poses, *size, False, resampling)
 
-    def developed(self, image: Tensor) -> Tensor:
-        """What the real cameras show, from a premultiplied image of these pinhole ones."""
+    def resample(self, image: Tensor) -> Tensor:
+        """Turn a premultiplied image of these pinhole cameras into that of the real ones."""
         return image if self.film is None else self.film(image)
 
     @property
     def projections(self) -> Tensor:
-        """float64 (views, 3, 4): from the world to homogeneous pixels."""
+        """The float64 (views, 3, 4) matrices from world space to homogeneous pixels."""
         if self.orthographic:
             return self.intrinsics @ torch.cat([self.poses[:, :2], self.poses[:, 3:]], dim=1)
         return self.intrinsics @ self.poses[:, :3]
 
-    def onto_samples(self, grid: int) -> tuple[Tensor, Tensor]:
-        """The (views, 4, 3) columns of `projections` onto a grid of samples in each pixel.
+    def sample_projections(self, grid: int) -> tuple[Tensor, Tensor]:
+        """The projections onto `grid` by `grid` samples in each pixel, with centres at integers.
 
-        With the float32 (views,) width of a sample at depth 1.
+        Returns them transposed, as float64 (views, 4, 3), and the float32 (views,) width of a
+        sample at depth 1.
         """
-        if grid not in self._onto:
-            whole = self.projections
-            rows = torch.cat(
-                [whole[:, :2] * grid + whole[:, 2:] * ((grid - 1) / 2), whole[:, 2:]], 1
-            )
+        if grid not in self._by_grid:
+            matrices = self.projections
+            xy, w = matrices[:, :2], matrices[:, 2:]
+            rows = torch.cat([xy * grid + w * ((grid - 1) / 2), w], dim=1)
             widths = 1 / (grid * self.intrinsics[:, 0, 0].detach())
-            self._onto[grid] = rows.mT.contiguous(), widths.float()
-        return self._onto[grid]
+            self._by_grid[grid] = rows.mT.contiguous(), widths.float()
+        return self._by_grid[grid]
 
     @property
     def eyes(self) -> Tensor:
-        """float32 (views, 3): where each camera is or, if orthographic, the way back to it."""
+        """The float32 (views, 3) world position of each camera; if orthographic, its -z axis."""
         if self.orthographic:
             return -self.poses[:, 2, :3].float()
         return -torch.einsum("vij,vi->vj", self.poses[:, :3, :3], self.poses[:, :3, 3]).float()
 
     def towards(self, eyes: Tensor, positions: Tensor) -> Tensor:
-        """Vectors from points to their cameras, given the matching rows of `eyes`."""
+        """Vectors from (..., 3) world positions to their cameras, given their rows of `eyes`."""
         return eyes if self.orthographic else eyes - positions
 
     def depth(self, positions: Tensor, mask: Tensor) -> Tensor:
@@ -153,8 +148,11 @@ class Viewport:
 
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
-def _resampling(boxes: tuple[Box, ...], width: int, height: int, device: torch.device) -> Tensor:
-    """From the pixels of each view to those of its box. Kept, since a GPU would wait for it."""
+def _crop_matrices(boxes: tuple[Box, ...], width: int, height: int, device: torch.device) -> Tensor:
+    """The (boxes, 3, 3) matrices from a view's pixels to its box's.
+
+    They are cached, since copying them to a GPU would stall it.
+    """
     zooms = [(width / w, height / h, left, top) for left, top, w, h in boxes]
     matrices = [
         [[x, 0, (0.5 - left) * x - 0.5], [0, y, (0.5 - top) * y - 0.5], [0, 0, 1]]
@@ -163,5 +161,5 @@ def _resampling(boxes: tuple[Box, ...], width: int, height: int, device: torch.d
     return torch.tensor(matrices, dtype=torch.float64, device=device)
 
 
-def _cameras(scene: Scene, views: list[int] | None) -> Sequence[Camera]:
+def _cameras(scene: Scene, views: Views) -> Sequence[Camera]:
     return scene.cameras if views is None else [scene.cameras[view] for view in views]

@@ -14,8 +14,9 @@ import torch
 import rendopt
 from rendopt.compute import backend, cpu, portable
 from rendopt.compute.host import on_host
-from rendopt.rendering.raster import visible
-from rendopt.rendering.raster.kernels.visibility import _border
+from rendopt.geometry import face_kernels
+from rendopt.rendering.raster import visibility
+from rendopt.rendering.raster.kernels.rasterization import band_start
 
 from ..device_case import images_and_gradients
 from ..helpers import PER_VERTEX, ROOT, TEAPOT_SCENE, scene_of
@@ -39,26 +40,29 @@ def python(*arguments, **environment):
     return done
 
 
+def with_numpy_arrays(record):
+    return backend.with_arrays(record, lambda tensor: tensor.detach().flatten().numpy())
+
+
 @pytest.fixture(scope="module")
 def launches():
     """The records with which each kernel is launched."""
-    seen, launch = {}, cpu.CpuBackend.launch
+    seen = {}
+    launch = cpu.CpuBackend.launch
 
-    def record(self, kernel, items, *records, **options):
-        seen[kernel] = tuple(
-            backend.with_arrays(r, lambda t: t.detach().flatten().numpy()) for r in records
-        )
+    def spy(self, kernel, items, *records, **options):
+        seen[kernel] = tuple(with_numpy_arrays(record) for record in records)
         launch(self, kernel, items, *records, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu.CpuBackend, "launch", record)
-        patch.setattr(visible, "_bands", lambda *_: 0)
+        patch.setattr(cpu.CpuBackend, "launch", spy)
+        patch.setattr(visibility, "_bands", lambda *_: 0)
         images_and_gradients()
     return seen
 
 
-@needs_numba_cuda
-def test_every_kernel_compiles_to_ptx(launches, monkeypatch):
+@pytest.fixture
+def compile_ptx(monkeypatch):
     from numba import cuda
     from numba.cuda.typing.typeof import typeof
 
@@ -67,25 +71,45 @@ def test_every_kernel_compiles_to_ptx(launches, monkeypatch):
     # Numba asks the driver which GPU to compile inner functions for, and here there may be none.
     ampere = SimpleNamespace(compute_capability=(8, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: ampere)
+
+    def compile_kernel(kernel, records):
+        signature = typeof(1), typeof(records)
+        return cuda.compile_ptx(launcher(kernel).py_func, signature, cc=(8, 0))[0]
+
+    return compile_kernel
+
+
+@needs_numba_cuda
+def test_a_small_kernel_compiles_to_ptx(compile_ptx):
+    values, faces = torch.zeros(3, 3), torch.tensor([[0, 1, 2]])
+    records = face_kernels.Faces(values, faces, faces, 3), face_kernels.Totals(values, values)
+    code = compile_ptx(face_kernels.sum_neighbours, tuple(map(with_numpy_arrays, records)))
+    assert ".entry" in code
+    assert re.search(r"(atom|red)[\w.]*\.add\.f32", code)
+
+
+@pytest.mark.slow
+@needs_numba_cuda
+def test_every_kernel_compiles_to_ptx(launches, compile_ptx):
     assert {kernel.__name__ for kernel in launches} == {
         function.__name__
         for function in portable.FUNCTIONS
-        if list(inspect.signature(function).parameters)[:2] == ["item", "team"]
+        if list(inspect.signature(function).parameters)[:2] == ["item", "block"]
         and not function.__name__.startswith("_")
     }
     code = {}
     for kernel, records in launches.items():
-        signature = typeof(1), typeof(records)
-        code[kernel.__name__], _ = cuda.compile_ptx(launcher(kernel).py_func, signature, cc=(8, 0))
+        code[kernel.__name__] = compile_ptx(kernel, records)
         assert ".entry" in code[kernel.__name__]
     assert ".max.s64" in code["draw"]
-    assert ".add.f64" in code["slide"]
-    assert "shfl.sync.down" in code["slide_rigidly"]
+    assert ".add.f64" in code["edge_gradient"]
+    assert "shfl.sync.down" in code["rigid_gradient"]
     doubles = set(re.findall(r"^\s*([a-z][\w.]*f64[\w.]*)", code["shade"], re.MULTILINE))
     of_the_loss = {"cvt.f64.f32", "atom.global.add.f64"}
     assert doubles == of_the_loss, "a double has crept into single-precision code"
 
 
+@pytest.mark.slow
 @needs_numba_cuda
 def test_the_cuda_simulator_agrees_with_the_cpu(tmp_path):
     python("-m", "tests.device_case", tmp_path / "out.pt", NUMBA_ENABLE_CUDASIM="1")
@@ -119,6 +143,7 @@ def test_the_number_of_threads_changes_only_rounding():
     assert_alike(images_and_gradients(), alone)
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing(tmp_path):
     script = """if True:
         import torch, numba.core.event as event
@@ -132,17 +157,18 @@ def test_a_second_process_compiles_nothing(tmp_path):
     first, second = (python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert first.stderr.count("Compiling") == 1
     assert int(first.stdout.split()[0]) > 0
-    assert (second.stdout, second.stderr) == ("0 1\n", "")
+    assert second.stdout == "0 1\n"
+    assert second.stderr == ""
 
 
 @pytest.mark.parametrize("first", range(3))
 def test_two_threads_share_a_triangle_that_fills_the_frame_evenly(first):
     corners = torch.tensor([[-90.0, -50, 0], [90, -50, 0], [0, 90, 0]]).roll(first, 0)
     scene = scene_of(rendopt.Mesh(corners, torch.tensor([[0, 1, 2]])))
-    frame = backend.with_arrays(rendopt.rasterize(scene)._seen.frame, lambda t: t.flatten().numpy())
+    frame = with_numpy_arrays(rendopt.rasterize(scene)._frame)
     assert middle_border(frame) == pytest.approx(frame.height / 2, abs=1)
 
 
 @on_host
 def middle_border(frame):
-    return _border(frame, 0, 1, 2)
+    return band_start(frame, 0, 1, 2)

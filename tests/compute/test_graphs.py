@@ -54,11 +54,13 @@ def fitted(changes, **options):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("case", STEADY)
 def test_a_replayed_fit_ends_where_a_plain_one_does(case, monkeypatch):
-    plain, tapes = fitted(STEADY[case]), tape.install(monkeypatch)
+    plain = fitted(STEADY[case])
+    tapes = tape.install(monkeypatch)
     replayed = fitted(STEADY[case])
     assert len(tapes) == 3, "one for each stage"
-    assert sum(own.replays for own in tapes) >= 12
-    assert replayed.final_loss == plain.final_loss < plain.first_loss
+    assert sum(recording.replays for recording in tapes) >= 12
+    assert replayed.final_loss == plain.final_loss
+    assert plain.final_loss < plain.first_loss
     for name, value in plain.parameters.items():
         assert torch.equal(replayed.parameters[name], value)
 
@@ -77,14 +79,16 @@ def test_work_that_cannot_be_recorded_goes_on_plainly(monkeypatch):
     assert replay() == 2
     with pytest.warns(rendopt.RendoptWarning, match="CUDA graph"):
         replay()
-    assert replay() == value.item() > 3
+    assert replay() == value.item()
+    assert value.item() > 3
 
 
 def test_a_graph_keeps_what_it_reads_and_nothing_that_it_made_on_the_way(monkeypatch):
     tape.install(monkeypatch)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: SimpleNamespace(replay=lambda: None))
     monkeypatch.setattr(torch.cuda, "graph", lambda *_, **__: contextlib.nullcontext())
-    cache, seen = [torch.ones(2)], []
+    cache = [torch.ones(2)]
+    seen = []
 
     def work():
         joined = torch.cat([cache[0], cache[0]])
@@ -94,4 +98,6 @@ def test_a_graph_keeps_what_it_reads_and_nothing_that_it_made_on_the_way(monkeyp
     replay = Replay(work, cache[0].device)
     assert replay() == replay() == 4
     cache.clear()
-    assert [own() is not None for own in seen] == [True, False]
+    read, intermediate = seen
+    assert read() is not None
+    assert intermediate() is None

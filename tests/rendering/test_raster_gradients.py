@@ -63,7 +63,7 @@ class TestHardCases:
         case = replace(gradients.crossing(128, slope), start=(0.1, 0.1, -0.05))
         assert case.error(samples) < 0.1
 
-    def test_fine_spheres_that_cut_each_other(self, samples):
+    def test_fine_spheres_that_intersect(self, samples):
         ball = icosphere(5, color=(1, 0.1, 0.1))
         other = icosphere(5, color=(0.1, 0.1, 1))
         other = replace(other, vertices=other.vertices * 0.6 + floats([0.3, 0.2, -0.55]))
@@ -71,10 +71,10 @@ class TestHardCases:
         scene = Scene(objects, gradients.front_camera(128))
         assert Case(scene, gradients.translate).error(samples) < 0.1
 
-    def test_a_connected_mesh_that_cuts_itself(self, samples):
-        """A face that no camera sees joins the two planes into one part."""
+    def test_a_connected_mesh_that_intersects_itself(self, samples):
+        """A face that no camera sees joins the two planes into one connected component."""
         scene = gradients.crossing(128).scene
-        first, second = (placed.mesh for placed in scene.objects.values())
+        first, second = (instance.mesh for instance in scene.objects.values())
         vertices = torch.cat([first.vertices, second.vertices])
         faces = torch.cat([first.faces, second.faces + 4, torch.tensor([[0, 4, 4]])])
         joined = mesh(vertices, faces, colors=floats([[1, 0, 0]] * 4 + [[0, 0, 1]] * 4))
@@ -157,7 +157,8 @@ def test_colours_and_texels_match_the_reference(samples):
 
 def test_vertex_colours_under_a_texture_match_the_reference():
     colors, texture = noise(4, 3).requires_grad_(), noise(8, 8, 3).requires_grad_()
-    scene, weights = scene_of(quad(texture=texture, colors=colors), cameras=None), noise(32, 32, 3)
+    scene = scene_of(quad(texture=texture, colors=colors), cameras=None)
+    weights = noise(32, 32, 3)
     scene["a.rotation"] = [10, 20, 30]
     ours = torch.autograd.grad((render(scene).color * weights).sum(), (colors, texture))
     expected = torch.autograd.grad(
@@ -173,7 +174,8 @@ def test_normals_match_the_reference(shading, monkeypatch):
         name: (scene.normals(name) + noise(3) / 4).requires_grad_() for name in scene.objects
     }
     monkeypatch.setattr(Scene, "normals", lambda _, name: normals[name])
-    output, weights = "color" if shading == "normals" else "normal", noise(2, 20, 24, 3) - 0.5
+    output = "color" if shading == "normals" else "normal"
+    weights = noise(2, 20, 24, 3) - 0.5
     leaves = list(normals.values())
     ours = torch.autograd.grad((getattr(render(scene), output) * weights).sum(), leaves)
     expected = torch.autograd.grad((reference.render(scene)[output] * weights).sum(), leaves)

@@ -63,7 +63,8 @@ def test_a_fine_checker_far_away_is_grey():
 def test_a_marker_lands_where_opencv_projects_it(width, height):
     K = floats([[110, 0, 40.3], [0, 90, 35.7], [0, 0, 1]])
     R = floats(trimesh.transformations.euler_matrix(0.1, -0.2, 0.3)[:3, :3])
-    t, centre = floats([0.1, -0.2, 4]), floats([0.3, 0.5, -0.2])
+    t = floats([0.1, -0.2, 4])
+    centre = floats([0.3, 0.5, -0.2])
     ball = icosphere(3)
     ball = replace(ball, vertices=ball.vertices * 0.15 + centre)
     scene = scene_of(ball, cameras=[Camera(K, R, t, width, height)], samples=16)
@@ -107,10 +108,8 @@ def test_each_sample_falls_in_exactly_one_triangle(seed, snap):
 def test_a_floor_under_the_camera_matches_its_subdivided_copy():
     corners = [[-5, -1, 20], [5, -1, 20], [5, -1, -10], [-5, -1, -10]]
     fine = trimesh.Trimesh(corners, [[0, 1, 2], [0, 2, 3]]).subdivide().subdivide().subdivide()
-    coarse, fine = (
-        render(scene_of(quad(corners))),
-        render(scene_of(mesh(fine.vertices, fine.faces))),
-    )
+    coarse = render(scene_of(quad(corners)))
+    fine = render(scene_of(mesh(fine.vertices, fine.faces)))
     assert coarse.mask[0, -1].all()
     assert not coarse.mask[0, :16].any()
     assert torch.equal(coarse.mask, fine.mask)
@@ -186,13 +185,11 @@ def test_the_first_of_two_coplanar_objects_wins_everywhere():
 @pytest.mark.parametrize("shading", ["albedo", "normals"])
 def test_degenerate_faces_change_nothing_and_keep_gradients_finite(shading):
     extra = [[0, 0, 1], [0.2, 0.1, 1], [0.4, 0.2, 1], [0, 0.5, 2], [0, -0.5, 1.5], [0, 0, 3]]
-    collinear, repeated, point, edge_on, through_camera = (
-        [4, 5, 6],
-        [0, 0, 2],
-        [1, 1, 1],
-        [4, 7, 8],
-        [9, 7, 8],
-    )
+    collinear = [4, 5, 6]
+    repeated = [0, 0, 2]
+    point = [1, 1, 1]
+    edge_on = [4, 7, 8]
+    through_camera = [9, 7, 8]
     faces = [[0, 1, 2], [0, 2, 3]]
     clean = render(scene_of(mesh(SQUARE, faces), shading=shading))
     dirty = mesh(SQUARE + extra, [*faces, collinear, repeated, point, edge_on, through_camera])

@@ -1,4 +1,7 @@
-"""Carries the adjoint of an image back to vertices, cameras and surfaces."""
+"""Launches the kernels that carry an image adjoint back to vertices, projections and surfaces.
+
+`samples` is the `Image.samples` that shading stored, and `adjoint` is the image adjoint.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -6,48 +9,63 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from ...compute.backend import Sums, backend_for
-from .kernels import motion, rigid, shading
-from .kernels.frame import SLACK, Frame
-from .kernels.shading import Surface
-from .visible import over_rows
+from ...compute.backend import GradientBuffers, backend_for
+from .kernels.edge_gradient import edge_gradient
+from .kernels.frame import PADDING, Frame
+from .kernels.rigid_gradient import rigid_gradient
+from .kernels.sample_pairs import EdgeJob, Gradient
+from .kernels.shading import Surface, SurfaceAdjoint, shade_adjoint
+from .visibility import launch_rows
 
 
-def empty_pulls(frame: Frame) -> Tensor:
-    """Room for an image's adjoint, as `kernels.comparing` lays it out."""
+def empty_image_adjoint(frame: Frame) -> Tensor:
+    """An uninitialised buffer for a frame's image adjoint, as `kernels.comparing` lays it out."""
     pixels = len(frame.projections) * frame.height * frame.width
-    return backend_for(frame.keys.device).empty(4 * pixels + 2 * SLACK)
+    return backend_for(frame.visibility.device).empty(4 * pixels + 2 * PADDING)
 
 
-def vertex_sums(vertices: Tensor) -> Sums:
-    return Sums(vertices.device, (vertices,), (torch.float64,))
+def double_buffers(source: Tensor) -> GradientBuffers:
+    """A float64 gradient buffer for vertices or projections, which sum over many samples."""
+    return GradientBuffers(source.device, [source], [torch.float64])
 
 
-def surface_sums(surface: Surface, wanted: Sequence[bool]) -> Sums:
-    """For values and texels. A texel takes few samples, so single precision is enough."""
-    sources = surface.values if wanted[0] else None, surface.texels if wanted[1] else None
-    return Sums(surface.values.device, sources, (torch.float64, torch.float32))
+def surface_buffers(surface: Surface, wanted: Sequence[bool]) -> GradientBuffers:
+    """Gradient buffers for the values and the texels, each if it is `wanted`.
+
+    A texel sums over few samples, so single precision is enough for it.
+    """
+    sources = [surface.values if wanted[0] else None, surface.texels if wanted[1] else None]
+    return GradientBuffers(surface.values.device, sources, [torch.float64, torch.float32])
 
 
-def to_vertices(frame: Frame, samples: Tensor, pulls: Tensor, slopes: Tensor, out: Sums) -> None:
-    backend = backend_for(pulls.device)
-    scratch = backend.empty(backend.rooms(len(slopes) * frame.height) * 4 * frame.width)
-    steps = motion.Steps(samples, pulls, slopes, _places(frame.width, pulls.device), scratch)
-    over_rows(motion.slide, frame, steps, motion.Gradient(*out.buffers), slots=out.slots)
+def to_vertices(
+    frame: Frame, samples: Tensor, adjoint: Tensor, unit_slopes: Tensor, out: GradientBuffers
+) -> None:
+    """Add the edge gradient of the (V, 3) vertices to `out`."""
+    backend = backend_for(adjoint.device)
+    rows = len(frame.projections) * frame.height
+    scratch = backend.empty(backend.scratch_slots(rows) * 4 * frame.width)
+    pixel_x = _pixel_x(frame.width, adjoint.device)
+    job = EdgeJob(samples, adjoint, unit_slopes, pixel_x, scratch)
+    launch_rows(edge_gradient, frame, job, Gradient(*out.buffers), slots=out.slots)
 
 
-def to_projections(frame: Frame, samples: Tensor, pulls: Tensor) -> Tensor:
-    out, nothing = Sums(pulls.device, (frame.projections,), (torch.float64,)), pulls[:0]
-    steps = motion.Steps(samples, pulls, nothing, _places(frame.width, pulls.device), nothing)
-    over_rows(rigid.slide_rigidly, frame, steps, motion.Gradient(*out.buffers), slots=out.slots)
+def to_projections(frame: Frame, samples: Tensor, adjoint: Tensor) -> Tensor:
+    """Return the edge gradient of the float64 (views, 4, 3) projections."""
+    out = double_buffers(frame.projections)
+    unused = adjoint[:0]
+    pixel_x = _pixel_x(frame.width, adjoint.device)
+    job = EdgeJob(samples, adjoint, unused, pixel_x, unused)
+    launch_rows(rigid_gradient, frame, job, Gradient(*out.buffers), slots=out.slots)
     return out.total()
 
 
-def to_surface(frame: Frame, surface: Surface, pulls: Tensor, out: Sums) -> None:
-    adjoint = shading.SurfaceAdjoint(pulls, *out.buffers)
-    over_rows(shading.shade_adjoint, frame, surface, adjoint, slots=out.slots)
+def to_surface(frame: Frame, surface: Surface, adjoint: Tensor, out: GradientBuffers) -> None:
+    """Add the gradients of the surface's values and texels to `out`."""
+    job = SurfaceAdjoint(adjoint, *out.buffers)
+    launch_rows(shade_adjoint, frame, surface, job, slots=out.slots)
 
 
 @lru_cache(maxsize=8)
-def _places(width: int, device: torch.device) -> Tensor:
+def _pixel_x(width: int, device: torch.device) -> Tensor:
     return torch.arange(width, dtype=torch.float32, device=device)

@@ -11,90 +11,95 @@ from ...errors import InputError
 from ...scene.scene import Scene
 from ..lighting import Gloss, illuminate
 from ..viewport import Viewport
-from .kernels.shading import GIVEN, NORMAL, Surface
-from .packing import Packer, attribute, bare
-from .passes import list_samples, paint, shade
-from .visible import Visibility
+from . import passes
+from .kernels.frame import Frame
+from .kernels.shading import NORMAL, PRESHADED, Surface
+from .packing import Packer, attribute_surface, empty_surface
+from .visibility import Geometry
 
 
 class Fragments:
-    """The n samples that hit a surface, over all views. Every value is an (n, channels) tensor.
+    """The n samples that hit a surface, over all views. Their attributes have a row for each.
 
     Values follow their points of the surface, and `resolve` adds the gradient of how those points
     move across the image. So any shading written in torch gets silhouette gradients.
     """
 
-    def __init__(self, scene: Scene, viewport: Viewport, seen: Visibility, packer: Packer) -> None:
-        self._scene, self._viewport, self._seen, self._packer = scene, viewport, seen, packer
-        self._listing = list_samples(seen.frame)
+    def __init__(
+        self, scene: Scene, viewport: Viewport, geometry: Geometry, frame: Frame, packer: Packer
+    ) -> None:
+        self._scene, self._packer = scene, packer
+        self._viewport = viewport
+        self._geometry, self._frame = geometry, frame
+        self._list = passes.list_fragments(frame)
 
     def __len__(self) -> int:
-        return len(self._listing.columns)
+        return len(self._list.columns)
 
     @cached_property
     def albedo(self) -> Tensor:
-        return self._paint(self._packer.albedo(self._scene))
+        """The (n, 3) base colour in linear light, from materials, vertex colours and textures."""
+        return self._evaluate(self._packer.albedo(self._scene))
 
     @cached_property
     def normal(self) -> Tensor:
-        """Unit world normals of the side that is seen."""
-        return self._paint(self._packer.normals(self._scene, NORMAL))
+        """The (n, 3) unit shading normals in world space, of the side that is seen."""
+        return self._evaluate(self._packer.normals(self._scene, NORMAL))
 
     @cached_property
     def position(self) -> Tensor:
-        """In the world."""
-        return self.interpolate(self._seen.geometry.world_vertices)
+        """The (n, 3) positions in world space."""
+        return self.interpolate(self._geometry.world_vertices)
 
     @cached_property
     def view(self) -> Tensor:
-        """(n,): which of the rendered views each sample is in."""
-        counts = self._listing.starts[:: self._seen.frame.height].diff()
+        """The int64 (n,) index of each sample's view among those that were rendered."""
+        counts = self._list.starts[:: self._frame.height].diff()
         return torch.repeat_interleave(counts, output_size=len(self))
 
     @property
     def columns(self) -> Tensor:
-        """(n,): each sample's place in its view, counted in samples."""
-        return self._listing.columns.long()  # type: ignore[no-any-return]
+        """The int64 (n,) column of each sample in its view, counted in samples from the left."""
+        return self._list.columns.long()  # type: ignore[no-any-return]
 
     @property
     def rows(self) -> Tensor:
-        return self._listing.rows.long()  # type: ignore[no-any-return]
+        """The int64 (n,) row of each sample in its view, counted in samples from the top."""
+        return self._list.rows.long()  # type: ignore[no-any-return]
 
     @cached_property
     def to_eye(self) -> Tensor:
-        """Vectors towards the camera, not normalised."""
+        """The (n, 3) vectors towards the camera in world space. They are not normalised."""
         eyes = self._viewport.eyes
-        own = eyes if len(eyes) == 1 else eyes.T.index_select(1, self.view).T
-        return self._viewport.towards(own, self.position).expand(len(self), 3)
+        eyes = eyes if len(eyes) == 1 else eyes.T.index_select(1, self.view).T
+        return self._viewport.towards(eyes, self.position).expand(len(self), 3)
 
     def interpolate(self, values: Tensor, faces: Tensor | None = None) -> Tensor:
-        """Blend any attribute across the faces, with correct perspective.
+        """Interpolate any attribute across the faces with correct perspective, to (n, channels).
 
         Args:
             values: (rows, channels). By default, a row for each vertex of each object in turn.
             faces: (F, 3) rows of `values`, for all the objects' faces in turn.
         """
-        frame = self._seen.frame
+        frame = self._frame
         if values.ndim != 2 or (faces is None and len(values) != frame.vertex_count):
             expected = f"({frame.vertex_count}, channels)"
             raise InputError(f"values must have shape {expected}, not {tuple(values.shape)}")
-        if faces is not None and (
-            faces.shape != frame.faces.shape or faces.min() < 0 or faces.max() >= len(values)
-        ):
-            raise InputError(
-                f"faces must be {tuple(frame.faces.shape)} indices below {len(values)}"
-            )
+        shape, count = tuple(frame.faces.shape), len(values)
+        if faces is not None and (faces.shape != shape or faces.min() < 0 or faces.max() >= count):
+            raise InputError(f"faces must be {shape} indices below {count}")
         rows = frame.faces if faces is None else faces.to(frame.faces).contiguous()
         groups = _in_threes(values.to(frame.vertices))
-        painted = [self._paint(attribute(group.contiguous(), rows)) for group in groups]
-        return _joined(painted, values.shape[1])
+        parts = [self._evaluate(attribute_surface(group.contiguous(), rows)) for group in groups]
+        return _join_channels(parts, values.shape[1])
 
     def lit(self) -> Tensor:
-        """The scene's own `lit` shading."""
-        gloss, finishes = None, self._packer.finishes(self._scene)
+        """The (n, 3) colour in linear light under the scene's lights, as `shading: lit` gives."""
+        gloss = None
+        finishes = self._packer.finishes(self._scene)
         if finishes is not None:
             if len(finishes) > 1:
-                rows = self._seen.frame.face_materials[:, None].expand(-1, 3)
+                rows = self._frame.face_materials[:, None].expand(-1, 3)
                 finishes = self.interpolate(finishes, rows)
             gloss = Gloss(self.to_eye, *finishes.split(1, dim=1))
         lights = self._scene.lighting()
@@ -105,35 +110,31 @@ class Fragments:
         return illuminate(lights, self.albedo, normal, position, gloss)
 
     def resolve(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Average (n, channels) values into premultiplied (views, H, W, channels), and a mask."""
-        if values.ndim != 2 or len(values) != len(self):
-            raise InputError(
-                f"values must have shape ({len(self)}, channels), not {tuple(values.shape)}"
-            )
-        given = bare(values.device, GIVEN)
-        images, masks = zip(
-            *(
-                shade(self._seen, given._replace(values=group.T.contiguous()), self._listing)
-                for group in _in_threes(values.float())
-            ),
-            strict=True,
-        )
-        developed = self._viewport.developed
-        return developed(_joined(images, values.shape[1])), developed(masks[0])
+        """Average (n, channels) values into pixels.
 
-    def _paint(self, surface: Surface) -> Tensor:
+        Returns the premultiplied (views, H, W, channels) image and the (views, H, W) coverage.
+        """
+        if values.ndim != 2 or len(values) != len(self):
+            expected = f"({len(self)}, channels)"
+            raise InputError(f"values must have shape {expected}, not {tuple(values.shape)}")
+        blank = empty_surface(values.device, PRESHADED)
+        surfaces = [blank._replace(values=v.T.contiguous()) for v in _in_threes(values.float())]
+        shaded = [passes.shade(self._geometry, self._frame, s, self._list) for s in surfaces]
+        images, masks = zip(*shaded, strict=True)
+        resample = self._viewport.resample
+        return resample(_join_channels(images, values.shape[1])), resample(masks[0])
+
+    def _evaluate(self, surface: Surface) -> Tensor:
         # Each channel is contiguous in memory, which is the layout that torch computes fastest on.
-        return paint(self._seen, surface, self._listing).T
+        return passes.interpolate(self._frame, surface, self._list).T
 
 
 def _in_threes(values: Tensor) -> tuple[Tensor, ...]:
-    """Kernels take three channels at a time."""
-    return (
-        (values,)
-        if values.shape[1] == 3
-        else pad(values, (0, -values.shape[1] % 3)).split(3, dim=1)
-    )
+    """Split (n, channels) into zero-padded (n, 3) groups, since kernels take three channels."""
+    channels = values.shape[1]
+    return (values,) if channels == 3 else pad(values, (0, -channels % 3)).split(3, dim=1)
 
 
-def _joined(groups: Sequence[Tensor], channels: int) -> Tensor:
+def _join_channels(groups: Sequence[Tensor], channels: int) -> Tensor:
+    """Undo `_in_threes`, along the last axis."""
     return groups[0] if channels == 3 else torch.cat(list(groups), dim=-1)[..., :channels]

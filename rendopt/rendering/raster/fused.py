@@ -1,4 +1,4 @@
-"""Renders, compares and differentiates in one go, a few views at a time.
+"""Renders, takes a built-in loss and differentiates it in one go, a few views at a time.
 
 No image of all the views is ever stored, and no pixel is touched where both render and target are
 empty. The kernels are those of `passes`, with a target in place of a loss in torch.
@@ -11,107 +11,118 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ...compute.atomics import SLOT_PADDING
 from ...compute.backend import backend_for
-from ...compute.vectors import SLOT_PADDING
 from . import adjoints
 from .kernels.comparing import Target
 from .kernels.shading import Surface
-from .packing import joined
-from .passes import painted
-from .visible import Geometry, find_visible
+from .packing import concatenate
+from .passes import launch_shading
+from .visibility import Geometry, rasterize_geometry
 
-SAMPLES_A_THREAD, SAMPLES_A_GPU = 1 << 19, 1 << 27
-"""How many are worked on at a time, unless one view has more."""
+# How many samples are worked on at a time, unless one view has more. A sample takes up to 40 bytes,
+# so this is 21 MB for each CPU thread, and 5 GB on a GPU.
+SAMPLES_PER_THREAD = 1 << 19
+SAMPLES_PER_GPU = 1 << 27
 
 
-class Match(NamedTuple):
-    """An image that a surface should give, and a mask. Either may be empty."""
+class ImageLoss(NamedTuple):
+    """A loss on a surface's values and one on coverage: the first fields of a kernel's `Target`."""
 
     values: Tensor
     coverage: Tensor
-    weights: Tensor
-    """float32 (views, 2): of each number of the two."""
-    measure: int
-    trust: Tensor
+    view_weights: Tensor
+    penalty: int
+    pixel_weights: Tensor
 
 
 def target_windows(images: Sequence[Tensor]) -> Tensor:
-    """(views, 4): as a frame's `windows` but in pixels, the bounds of all that is not zero."""
+    """The bounds of all that is not zero in some (views, H, W) or (views, H, W, 3) images.
+
+    The result is int64 (views, 4), in the format of `Frame.windows` but in pixels.
+    """
     bounds = []
     for axis in (1, 2):
-        lines = [torch.linalg.vector_norm(own, 1, (axis, 3)[: own.ndim - 2]) for own in images]
-        line = torch.stack(lines).sum(0) != 0
-        places = torch.arange(1, line.shape[1] + 1, device=line.device)
-        bounds.append(((line * places.flip(0)).amax(1) - len(places), (line * places).amax(1)))
+        norms = [torch.linalg.vector_norm(i, 1, (axis, 3)[: i.ndim - 2]) for i in images]
+        used = torch.stack(norms).sum(0) != 0
+        ends = torch.arange(1, used.shape[1] + 1, device=used.device)
+        bounds.append(((used * ends.flip(0)).amax(1) - len(ends), (used * ends).amax(1)))
     (left, right), (top, bottom) = bounds
     return torch.stack([left, top, right, bottom], dim=1)
 
 
-def compared(
-    geometry: Geometry, pairs: Sequence[tuple[Surface, Match]], views: Tensor, windows: Tensor
+def fused_losses(
+    geometry: Geometry, passes: Sequence[tuple[Surface, ImageLoss]], views: Tensor, windows: Tensor
 ) -> list[Tensor]:
-    """Each pair's two terms in turn. They are for adding up: the first has the gradient of all.
+    """The loss on values and the loss on coverage of each pass in turn, as float64 scalars.
+
+    They are only for adding up with equal weights: the first carries the gradient of their sum, and
+    the others carry none.
 
     Args:
-        views: Which of the targets' views those of the geometry are.
-        windows: Their `target_windows`.
+        views: int64 (views,): the index of each of the geometry's views in the target images.
+        windows: The `target_windows` of those views.
     """
     inputs = [geometry.vertices, geometry.projections]
-    inputs += [tensor for surface, _ in pairs for tensor in (surface.values, surface.texels)]
+    inputs += [tensor for surface, _ in passes for tensor in (surface.values, surface.texels)]
     wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
     with torch.no_grad():
-        terms, gradients = _descend(geometry, pairs, views, windows * geometry.grid, wanted)
+        terms, gradients = _evaluate(geometry, passes, views, windows * geometry.grid, wanted)
     first, *others = terms.flatten().unbind()
-    return [_Known.apply([first, *gradients], *inputs), *others]  # type: ignore[no-untyped-call]
+    return [_Precomputed.apply([first, *gradients], *inputs), *others]  # type: ignore[no-untyped-call]
 
 
-def _descend(
+def _evaluate(
     geometry: Geometry,
-    pairs: Sequence[tuple[Surface, Match]],
+    passes: Sequence[tuple[Surface, ImageLoss]],
     views: Tensor,
     windows: Tensor,
     wanted: list[bool],
 ) -> tuple[Tensor, list[Tensor | None]]:
+    """The (passes, 2) losses, and the gradient of each input of `fused_losses` that is `wanted`."""
     backend = backend_for(views.device)
-    teams, samples = backend.teams(), geometry.width * geometry.height * geometry.grid**2
-    if backend.lanes > 1:
-        step = max(1, SAMPLES_A_GPU // samples)
+    samples = geometry.width * geometry.height * geometry.grid**2
+    if backend.block_size > 1:
+        batch_size = max(1, SAMPLES_PER_GPU // samples)
     else:
-        step = SAMPLES_A_THREAD // samples * teams if samples <= SAMPLES_A_THREAD else 1
-    slots = backend.slots(8 * SLOT_PADDING)
-    losses = backend.empty(len(pairs), slots, SLOT_PADDING, dtype=torch.float64).zero_()
-    vertices = adjoints.vertex_sums(geometry.vertices) if wanted[0] else None
+        batch_size = max(1, SAMPLES_PER_THREAD // samples * backend.block_count())
+    slots = backend.gradient_slots(8 * SLOT_PADDING)
+    losses = backend.empty(len(passes), slots, SLOT_PADDING, dtype=torch.float64).zero_()
+    vertices = adjoints.double_buffers(geometry.vertices) if wanted[0] else None
     projections: list[Tensor] = []
     surfaces = [
-        adjoints.surface_sums(surface, own) if any(own := wanted[2 + 2 * k : 4 + 2 * k]) else None
-        for k, (surface, _) in enumerate(pairs)
+        adjoints.surface_buffers(surface, needs) if any(needs) else None
+        for (surface, _), *needs in zip(passes, wanted[2::2], wanted[3::2], strict=True)
     ]
 
-    def take(chunk: slice) -> None:
-        """Its buffers are freed before the next chunk's are made."""
-        frame = find_visible(geometry, chunk, windows[chunk])
-        pulls, moved = adjoints.empty_pulls(frame), []
-        for (surface, match), sums, own in zip(pairs, surfaces, losses, strict=True):
-            target = Target(match.values, match.coverage, views[chunk], *match[2:], own, pulls)
-            image = painted(frame, geometry.topology, surface, any(wanted[:2]), target)
+    def add_views(batch: slice) -> None:
+        """As a function, it frees one batch's buffers before the next batch's are made."""
+        frame = rasterize_geometry(geometry, batch, windows[batch])
+        adjoint = adjoints.empty_image_adjoint(frame)
+        rigid = []
+        for (surface, loss), buffers, sums in zip(passes, surfaces, losses, strict=True):
+            target = Target(*loss, views[batch], sums, adjoint)
+            samples = launch_shading(geometry, frame, surface, any(wanted[:2]), target).samples
             if vertices is not None:
-                adjoints.to_vertices(frame, image.samples, pulls, geometry.slopes[chunk], vertices)
+                adjoints.to_vertices(frame, samples, adjoint, geometry.unit_slopes[batch], vertices)
             if wanted[1]:
-                moved.append(adjoints.to_projections(frame, image.samples, pulls))
-            if sums is not None:
-                adjoints.to_surface(frame, surface, pulls, sums)
-        projections.extend([sum(moved[1:], moved[0])] if moved else [])
+                rigid.append(adjoints.to_projections(frame, samples, adjoint))
+            if buffers is not None:
+                adjoints.to_surface(frame, surface, adjoint, buffers)
+        if rigid:
+            projections.append(sum(rigid[1:], rigid[0]))
 
-    for first in range(0, len(views), step):
-        take(slice(first, first + step))
+    for first in range(0, len(views), batch_size):
+        add_views(slice(first, first + batch_size))
     gradients = [None if vertices is None else vertices.total()]
-    gradients.append(joined(projections) if projections else None)
-    gradients += [own for sums in surfaces for own in (sums.totals() if sums else (None, None))]
+    gradients.append(concatenate(projections) if projections else None)
+    for buffers in surfaces:
+        gradients += buffers.totals() if buffers else [None, None]
     return losses[..., :2].sum(1), gradients
 
 
-class _Known(torch.autograd.Function):
-    """A number whose gradients have been worked out already."""
+class _Precomputed(torch.autograd.Function):
+    """Attaches known gradients to a scalar. It takes ``[scalar, *gradients], *inputs``."""
 
     @staticmethod
     def forward(ctx: Any, known: list[Tensor], *_: Tensor) -> Tensor:
@@ -121,6 +132,6 @@ class _Known(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, adjoint: Tensor) -> tuple[Tensor | None, ...]:
-        if adjoint.is_cpu and adjoint == 1:  # As it is in a fit, which saves a pass over each.
+        if adjoint.is_cpu and adjoint == 1:  # It is 1 in a fit, and this saves a pass over each.
             return None, *ctx.saved_tensors
-        return None, *(None if own is None else own * adjoint for own in ctx.saved_tensors)
+        return None, *(None if known is None else known * adjoint for known in ctx.saved_tensors)

@@ -9,138 +9,139 @@ from torch.autograd.function import once_differentiable
 
 from ...compute.backend import backend_for
 from . import adjoints
-from .kernels import comparing, shading
-from .kernels import listing as lists
+from .kernels import fragment_list, shading
+from .kernels.comparing import SQUARED, Pixels, Target, import_adjoint
+from .kernels.fragment_list import FragmentList, Transfer
 from .kernels.frame import Frame
-from .kernels.listing import Listing
-from .kernels.shading import Surface
-from .visible import Topology, Visibility, over_rows
+from .kernels.shading import Surface, SurfaceAdjoint
+from .visibility import Geometry, launch_rows
 
 
 def shade(
-    seen: Visibility, surface: Surface, listing: Listing | None = None
+    geometry: Geometry, frame: Frame, surface: Surface, fragments: FragmentList | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Paint what is visible: premultiplied (views, H, W, 3), and coverage (views, H, W).
+    """Shade a frame into premultiplied (views, H, W, 3) pixels and (views, H, W) coverage.
 
-    Gradients reach the vertices, the projections, and the surface's values and texels. With a
-    `listing`, the surface's (3, n) values are those of the listed samples.
+    Gradients reach the geometry's vertices and projections, and the surface's values and texels.
+    With `fragments`, the surface is `PRESHADED`, and its values are those fragments', as (3, n).
     """
-    inputs = seen.geometry.vertices, seen.geometry.projections, surface.values, surface.texels
+    inputs = geometry.vertices, geometry.projections, surface.values, surface.texels
     moves = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs[:2])
-    pixels, coverage = _apply(_Shade, *inputs, seen, surface, listing, moves)
-    return pixels, coverage
+    return _Shade.apply(*inputs, geometry, frame, surface, fragments, moves)  # type: ignore[no-untyped-call, no-any-return]
 
 
-def painted(
+def launch_shading(
+    geometry: Geometry,
     frame: Frame,
-    topology: Topology,
     surface: Surface,
-    moves: bool,
-    target: comparing.Target | None = None,
-    listing: Listing | None = None,
+    keep_samples: bool,
+    target: Target | None = None,
+    fragments: FragmentList | None = None,
 ) -> shading.Image:
-    """The forward pass of `shade`. It keeps the samples if something `moves`."""
-    backend = backend_for(frame.keys.device)
-    views, slots = len(frame.projections), None if target is None else len(target.losses)
-    rows = (views, frame.height) if target is None else (backend.rooms(views * frame.height),)
+    """The forward pass of `shade`, outside autograd. The edge gradient needs `keep_samples`.
+
+    With a `target`, its losses and image adjoint are written, and the pixels are not kept.
+    """
+    backend = backend_for(frame.visibility.device)
+    views = len(frame.projections)
+    rows = (backend.scratch_slots(views * frame.height),) if target else (views, frame.height)
     image = shading.Image(
         pixels=backend.empty(*rows, frame.width, 3),
         coverage=backend.empty(*rows, frame.width),
-        samples=backend.empty(4 * len(frame.keys) if moves or listing else 0),
-        parts=topology.parts,
+        samples=backend.empty(4 * len(frame.visibility) if keep_samples or fragments else 0),
+        components=geometry.topology.components,
     )
-    if listing:
-        over_rows(lists.place, frame, listing, lists.Planes(surface.values, image.samples))
-    target = target or _no_target(frame.keys.device)
-    over_rows(shading.shade, frame, surface, image, target, slots=slots)
+    if fragments:
+        transfer = Transfer(surface.values, image.samples)
+        launch_rows(fragment_list.scatter_values, frame, fragments, transfer)
+    slots = len(target.losses) if target else None
+    target = target or _no_target(frame.visibility.device)
+    launch_rows(shading.shade, frame, surface, image, target, slots=slots)
     return image
 
 
 @cache
-def _no_target(device: torch.device) -> comparing.Target:
-    floats = torch.empty(0, device=device)
-    return comparing.Target(
-        floats, floats, floats.long(), floats, 0, floats, floats.double(), floats
-    )
+def _no_target(device: torch.device) -> Target:
+    """Empty arrays of the same types as a real target's, so that one compiled kernel takes both."""
+    empty = torch.empty(0, device=device)
+    return Target(empty, empty, empty, SQUARED, empty, empty.long(), empty.double(), empty)
 
 
-def list_samples(frame: Frame) -> Listing:
-    """Every covered sample, by view and then by row of pixels."""
-    counts = frame.keys.new_zeros(len(frame.projections) * frame.height)
-    nothing = frame.faces.new_empty(0)
-    over_rows(lists.count_row, frame, Listing(counts, nothing, nothing))
+def list_fragments(frame: Frame) -> FragmentList:
+    """List every covered sample, by view and then by pixel row. On CUDA this waits for the GPU."""
+    counts = frame.visibility.new_zeros(len(frame.projections) * frame.height)
+    unused = frame.faces.new_empty(0)
+    launch_rows(fragment_list.count_fragments, frame, FragmentList(counts, unused, unused))
     ends = counts.cumsum(0)
-    columns, sample_rows = frame.faces.new_empty(2, int(ends[-1]))
-    over_rows(lists.list_row, frame, Listing(ends - counts, columns, sample_rows))
-    return Listing(torch.cat([ends.new_zeros(1), ends]), columns, sample_rows)
+    columns, rows = frame.faces.new_empty(2, int(ends[-1]))
+    launch_rows(fragment_list.list_fragments, frame, FragmentList(ends - counts, columns, rows))
+    return FragmentList(torch.cat([ends.new_zeros(1), ends]), columns, rows)
 
 
-def paint(seen: Visibility, surface: Surface, listing: Listing) -> Tensor:
-    """(3, n) values at the listed samples. Gradients reach the surface's values and texels only."""
-    values: Tensor = _apply(_Paint, surface.values, surface.texels, seen.frame, surface, listing)
-    return values
+def interpolate(frame: Frame, surface: Surface, fragments: FragmentList) -> Tensor:
+    """A surface's (3, n) values at the fragments. Gradients reach its values and texels only."""
+    return _Interpolate.apply(surface.values, surface.texels, frame, surface, fragments)  # type: ignore[no-untyped-call, no-any-return]
 
 
-def _apply(function: Any, *arguments: Any) -> Any:
-    return function.apply(*arguments)
+class _EdgeInputs(NamedTuple):
+    """What the edge gradient needs from the forward pass, besides the frame."""
 
-
-class _Extras(NamedTuple):
     samples: Tensor
-    slopes: Tensor
+    unit_slopes: Tensor
 
 
 class _Shade(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
-        (geometry, frame), surface, listing, moves = arguments[4:]
-        image = painted(frame, geometry.topology, surface, moves, listing=listing)
-        extras = _Extras(image.samples, geometry.slopes)
-        _save(ctx, frame, surface, extras, *([listing] if listing else []))
+        geometry, frame, surface, fragments, moves = arguments[4:]
+        image = launch_shading(geometry, frame, surface, moves, fragments=fragments)
+        edges = _EdgeInputs(image.samples, geometry.unit_slopes)
+        _save(ctx, frame, surface, edges, *([fragments] if fragments else []))
         return image.pixels, image.coverage
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, pixels: Tensor, coverage: Tensor) -> tuple[Tensor | None, ...]:
-        frame, surface, extras, *listing = _restore(ctx)
-        wanted, pulls = ctx.needs_input_grad, adjoints.empty_pulls(frame)
-        given = comparing.Pixels(pixels.contiguous(), coverage.contiguous(), pulls)
-        over_rows(comparing.take_adjoint, frame, given)
+        frame, surface, edges, *fragments = _restore(ctx)
+        adjoint = adjoints.empty_image_adjoint(frame)
+        given = Pixels(pixels.contiguous(), coverage.contiguous(), adjoint)
+        launch_rows(import_adjoint, frame, given)
+        wanted = ctx.needs_input_grad  # Of the vertices, projections, values and texels.
         gradients: list[Tensor | None] = [None] * len(wanted)
         if wanted[0]:
-            sums = adjoints.vertex_sums(frame.vertices)
-            adjoints.to_vertices(frame, extras.samples, pulls, extras.slopes, sums)
-            gradients[:1] = sums.totals()
+            buffers = adjoints.double_buffers(frame.vertices)
+            adjoints.to_vertices(frame, edges.samples, adjoint, edges.unit_slopes, buffers)
+            gradients[0] = buffers.total()
         if wanted[1]:
-            gradients[1] = adjoints.to_projections(frame, extras.samples, pulls)
-        if listing and wanted[2]:
-            gradients[2] = torch.empty_like(surface.values)
-            over_rows(lists.pick, frame, *listing, lists.Planes(gradients[2], pulls))
+            gradients[1] = adjoints.to_projections(frame, edges.samples, adjoint)
+        if fragments and wanted[2]:
+            gradients[2] = planes = backend_for(adjoint.device).empty(*surface.values.shape)
+            launch_rows(fragment_list.gather_adjoint, frame, *fragments, Transfer(planes, adjoint))
         elif wanted[2] or wanted[3]:
-            adjoints.to_surface(
-                frame, surface, pulls, sums := adjoints.surface_sums(surface, wanted[2:4])
-            )
-            gradients[2:4] = sums.totals()
+            buffers = adjoints.surface_buffers(surface, wanted[2:4])
+            adjoints.to_surface(frame, surface, adjoint, buffers)
+            gradients[2:4] = buffers.totals()
         return tuple(gradients)
 
 
-class _Paint(torch.autograd.Function):
+class _Interpolate(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        frame, surface, listing = arguments[2:]
-        planes = backend_for(frame.keys.device).empty(3, len(listing.columns))
-        over_rows(lists.paint, frame, surface, lists.Painting._make([*listing, planes]))
-        _save(ctx, frame, surface, listing)
+        frame, surface, fragments = arguments[2:]
+        planes = backend_for(frame.visibility.device).empty(3, len(fragments.columns))
+        transfer = Transfer(planes, planes)
+        launch_rows(fragment_list.interpolate_values, frame, fragments, surface, transfer)
+        _save(ctx, frame, surface, fragments)
         return planes
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, planes: Tensor) -> tuple[Tensor | None, ...]:
-        frame, surface, listing = _restore(ctx)
-        sums = adjoints.surface_sums(surface, ctx.needs_input_grad[:2])
-        adjoint = lists.PaintingAdjoint._make([*listing, planes.contiguous(), *sums.buffers])
-        over_rows(lists.paint_adjoint, frame, surface, adjoint, slots=sums.slots)
-        return (*sums.totals(), None, None, None)
+        frame, surface, fragments = _restore(ctx)
+        out = adjoints.surface_buffers(surface, ctx.needs_input_grad[:2])
+        records = frame, fragments, surface, SurfaceAdjoint(planes.contiguous(), *out.buffers)
+        launch_rows(fragment_list.interpolate_values_adjoint, *records, slots=out.slots)
+        return (*out.totals(), None, None, None)
 
 
 def _save(ctx: Any, *records: Any) -> None:
@@ -154,6 +155,7 @@ def _save(ctx: Any, *records: Any) -> None:
 
 
 def _restore(ctx: Any) -> list[Any]:
+    """The records that were passed to `_save`."""
     saved = iter(ctx.saved_tensors)
     return [
         record._make(t if f is None else f for f, t in zip(record, saved, strict=False))

@@ -1,135 +1,142 @@
-"""Kernels that give the adjoint of an image: from a built-in loss, or from one that torch took.
+"""The image adjoint, and its two sources: a loss that torch took, or a built-in one.
 
-It is kept only within the window, with a plane for each channel in every row, and as that of one
-of the pixel's samples.
+The image adjoint is the gradient of the loss with respect to one sample of each pixel: that with
+respect to the pixel, over the number of its samples. It is a float32 buffer of shape
+(views * height, 4, width) between `PADDING`, with three planes of values and one of coverage in
+each row. It is defined only within each view's `window` with a margin of one pixel.
 """
 
 import math
 from typing import NamedTuple
 
-from ....compute.portable import (
-    ONE,
-    ZERO,
-    Array,
-    Team,
-    accumulate_together,
-    f32,
-    i64,
-    portable,
-    reordered,
-    u64,
-)
-from ....compute.vectors import (
-    SLOT_PADDING,
-    Vec3,
-    at,
-    dot,
-    load,
-    load_planar,
-    present,
-    scale,
-    store_planar,
-    sub,
-)
-from .frame import SLACK, Frame, window
+from ....compute.arrays import at, load, load_planar, present, store_planar
+from ....compute.atomics import SLOT_PADDING, accumulate_block
+from ....compute.portable import ONE, ZERO, Array, ThreadBlock, f32, portable, reassociated, u64
+from ....compute.vectors import Vec3, dot, scale, sub
+from .frame import PADDING, Frame, window
 
 SQUARED, ABSOLUTE, ROBUST = range(3)
+"""The built-in penalties on a residual: L2, L1 and Cauchy."""
 ROBUST_SCALE = 0.1
+"""The RMS residual of a pixel's channels at which the Cauchy penalty turns from quadratic to
+logarithmic: a tenth of the range of a colour."""
 
 
-class Pull(NamedTuple):
+class Rgba(NamedTuple):
+    """Three channels and coverage: a pixel's adjoint, or the difference between two samples."""
+
     value: Vec3
     coverage: float
 
 
 class Pixels(NamedTuple):
+    """An image or torch's gradient for it, and the image adjoint that is to be filled."""
+
     values: Array
-    """float32 (views, height, width, 3)."""
+    """float32 (rows, width, 3)."""
     coverage: Array
-    pulls: Array
+    """float32 (rows, width)."""
+    adjoint: Array
 
 
 class Target(NamedTuple):
+    """What `compare_row` needs to take a built-in loss. "All views" are those of the scene."""
+
     values: Array
+    """float32 (all views, height, width, 3), or empty."""
     coverage: Array
-    """Of all the scene's views. Either may be empty."""
+    """float32 (all views, height, width), or empty."""
+    view_weights: Array
+    """float32 (all views, 2): the factors on the sum of penalties on values, and on the sum of
+    squared residuals in coverage. It is empty if no loss is to be taken."""
+    penalty: int
+    """`SQUARED`, `ABSOLUTE` or `ROBUST`, for the values."""
+    pixel_weights: Array
+    """float32 (all views, height, width): the factor on each pixel's residual in values, before
+    the penalty. It does not apply to coverage. Empty stands for all ones."""
     views: Array
-    """int64 (views,): which of those each rendered view is."""
-    weights: Array
-    """float32 (all views, 2): of a number of each of the two. Empty if there is none."""
-    measure: int
-    trust: Array
-    """Shaped as `coverage`, or empty: it scales each error in `values`."""
+    """int64 (views,): the index of each of the frame's views among all views."""
     losses: Array
-    """float64 (slots, 2)."""
-    pulls: Array
+    """float64 (slots, SLOT_PADDING): the two losses are added to the first two columns."""
+    adjoint: Array
+    """The image adjoint, which is written."""
 
 
 @portable
-def pull_index(frame: Frame, row: int, x: int) -> int:
-    """`row` counts the pixel rows of all views."""
-    return SLACK + 4 * row * frame.width + x
+def adjoint_index(frame: Frame, row: int, x: int) -> int:
+    """The index of a pixel's first channel in the image adjoint. `row` counts over all views."""
+    return PADDING + 4 * row * frame.width + x
 
 
 @portable
-def pull_at(frame: Frame, pulls: Array, row: int, x: int) -> Pull:
-    i = pull_index(frame, row, x)
-    return Pull(load_planar(pulls, i, frame.width), at(pulls, i + 3 * frame.width))
+def adjoint_at(frame: Frame, adjoint: Array, row: int, x: int) -> Rgba:
+    """Load one pixel of the image adjoint. `row` counts over all views."""
+    i = adjoint_index(frame, row, x)
+    return Rgba(load_planar(adjoint, i, frame.width), at(adjoint, i + 3 * frame.width))
 
 
 @portable
-def take_adjoint(item: int, team: Team, frame: Frame, given: Pixels) -> None:
+def import_adjoint(item: int, block: ThreadBlock, frame: Frame, given: Pixels) -> None:
+    """Fill the image adjoint from torch's gradient for the pixels. An item is a pixel row."""
     area = window(frame, item // frame.height, 1)
     if area.top <= item % frame.height < area.bottom:
         share = ONE / f32(frame.grid * frame.grid)
-        for x in range(area.left + team.lane, area.right, team.lanes):
-            i, pixel = pull_index(frame, item, x), item * frame.width + x
-            store_planar(given.pulls, i, frame.width, scale(load(given.values, pixel), share))
-            given.pulls[u64(i + 3 * frame.width)] = at(given.coverage, pixel) * share
+        for x in range(area.left + block.thread, area.right, block.size):
+            i, pixel = adjoint_index(frame, item, x), item * frame.width + x
+            store_planar(given.adjoint, i, frame.width, scale(load(given.values, pixel), share))
+            given.adjoint[u64(i + 3 * frame.width)] = at(given.coverage, pixel) * share
 
 
-@reordered
-def compare(team: Team, frame: Frame, row: int, image: Pixels, own: int, target: Target) -> None:
-    """Add up the losses of a row, whose pixels start at `own` in the image.
+@reassociated
+def compare_row(
+    block: ThreadBlock, frame: Frame, row: int, image: Pixels, start: int, target: Target
+) -> None:
+    """Add up the losses of a pixel row, which begins at `start` in `image`, and write its adjoint.
 
-    The window must hold all of the target that is not zero.
+    With a view's weights u and v, a pixel of weight w adds
+
+        u * penalty(w * (value - target value)) + v * (coverage - target coverage) ** 2.
+
+    Only the window is read, so it must hold all of the target that is not zero.
     """
     view, y = row // frame.height, row % frame.height
-    area, number = window(frame, view, 1), i64(at(target.views, view))
-    other = (number * frame.height + y) * frame.width
-    first, share = pull_index(frame, row, 0), ONE / f32(frame.grid * frame.grid)
-    weight, total = at(target.weights, 2 * number), ZERO
-    for x in range(area.left + team.lane, area.right, team.lanes):
-        loss, slope = ZERO, Vec3(ZERO, ZERO, ZERO)
+    area = window(frame, view, 1)
+    target_view = at(target.views, view)
+    target_start = (target_view * frame.height + y) * frame.width
+    first = adjoint_index(frame, row, 0)
+    share = ONE / f32(frame.grid * frame.grid)
+    weight, total = at(target.view_weights, 2 * target_view), ZERO
+    for x in range(area.left + block.thread, area.right, block.size):
+        loss, gradient = ZERO, Vec3(ZERO, ZERO, ZERO)
         if present(target.values):
-            error = sub(load(image.values, own + x), load(target.values, other + x))
-            trust = at(target.trust, other + x) if present(target.trust) else ONE
-            loss, slope = _measured(target.measure, scale(error, trust))
-            slope = scale(slope, trust)
-        store_planar(image.pulls, first + x, frame.width, scale(slope, weight * share))
+            residual = sub(load(image.values, start + x), load(target.values, target_start + x))
+            w = at(target.pixel_weights, target_start + x) if present(target.pixel_weights) else ONE
+            loss, gradient = _penalise(target.penalty, scale(residual, w))
+            gradient = scale(gradient, w)
+        store_planar(image.adjoint, first + x, frame.width, scale(gradient, weight * share))
         total += loss
-    accumulate_together(target.losses, u64(team.slot * SLOT_PADDING), total * weight)
-    weight, total = at(target.weights, 2 * number + 1), ZERO
-    for x in range(area.left + team.lane, area.right, team.lanes):
+    accumulate_block(target.losses, u64(block.slot * SLOT_PADDING), total * weight)
+    weight, total = at(target.view_weights, 2 * target_view + 1), ZERO
+    for x in range(area.left + block.thread, area.right, block.size):
         gap = ZERO
         if present(target.coverage):
-            gap = at(image.coverage, own + x) - at(target.coverage, other + x)
-        image.pulls[u64(first + 3 * frame.width + x)] = (gap + gap) * (weight * share)
+            gap = at(image.coverage, start + x) - at(target.coverage, target_start + x)
+        image.adjoint[u64(first + 3 * frame.width + x)] = (gap + gap) * (weight * share)
         total += gap * gap
-    accumulate_together(target.losses, u64(team.slot * SLOT_PADDING + 1), total * weight)
+    accumulate_block(target.losses, u64(block.slot * SLOT_PADDING + 1), total * weight)
 
 
 @portable
-def _measured(measure: int, error: Vec3) -> tuple[float, Vec3]:
-    """A pixel's loss, summed over its channels, and the gradient of that."""
-    if measure == ABSOLUTE:
-        signs = Vec3(_sign(error.x), _sign(error.y), _sign(error.z))
-        return dot(signs, error), signs
-    squared = dot(error, error)
-    if measure == SQUARED:
-        return squared, scale(error, f32(2))
-    bend = f32(3 * ROBUST_SCALE**2)
-    return f32(math.log1p(squared / bend)) * bend, scale(error, f32(2) * bend / (bend + squared))
+def _penalise(penalty: int, residual: Vec3) -> tuple[float, Vec3]:
+    """A pixel's penalty, summed over its channels, and the gradient of that."""
+    if penalty == ABSOLUTE:
+        signs = Vec3(_sign(residual.x), _sign(residual.y), _sign(residual.z))
+        return dot(signs, residual), signs
+    squared = dot(residual, residual)
+    if penalty == SQUARED:
+        return squared, scale(residual, f32(2))
+    knee = f32(3 * ROBUST_SCALE**2)
+    return f32(math.log1p(squared / knee)) * knee, scale(residual, f32(2) * knee / (knee + squared))
 
 
 @portable

@@ -1,45 +1,41 @@
-"""Mip pyramids that share one array of texels: building them, trilinear lookups, and adjoints."""
+"""Mipmaps that share one array of texels: building them, trilinear lookups, and the adjoints."""
 
 from typing import NamedTuple
 
-from ....compute.portable import HALF, ONE, ZERO, Array, Team, f32, i64, portable
-from ....compute.vectors import (
-    Triple,
-    Vec3,
-    add,
-    at,
-    dot,
-    float_bits,
-    lerp,
-    load,
-    scale,
-    scatter,
-    store,
-)
-from .frame import Hit
+from ....compute.arrays import at, load, store
+from ....compute.atomics import scatter
+from ....compute.portable import HALF, ONE, ZERO, Array, ThreadBlock, f32, i64, portable
+from ....compute.scalars import float_to_bits
+from ....compute.vectors import Triple, Vec3, add, dot, lerp, scale
+from .triangle import Hit
 
 
-class Pyramid(NamedTuple):
+class Mipmap(NamedTuple):
+    """Where a material's texture is, and how it wraps."""
+
     first: int
     """The row of the finest level in the table of levels: (first texel, width, height)."""
-    depth: int
+    level_count: int
     """The number of levels: 0 for a material without a texture."""
     clamp: int
-    """One bit for u, and one for v."""
+    """Bit 0 is set if u is clamped to the edge rather than repeated, and bit 1 if v is."""
 
 
 class Lookup(NamedTuple):
+    """The position and mip level of a trilinear texture lookup."""
+
     u: float
     v: float
-    """From the top left corner, within 0 to 1."""
+    """The position from the top left corner, wrapped into 0 to 1."""
     level: int
+    """The row of the finer of the two levels in the table of levels."""
     blend: float
-    """The share of the next coarser level."""
+    """The weight of the next coarser level."""
     clamp: int
 
 
 class Footprint(NamedTuple):
-    """The four texels round a position, and how far it lies from the first."""
+    """The four texels round a position, and its offset from the first, in texels."""
 
     top_left: int
     top_right: int
@@ -50,6 +46,8 @@ class Footprint(NamedTuple):
 
 
 class Resampling(NamedTuple):
+    """A source level and a destination level in `texels`, each as first texel, width and height."""
+
     texels: Array
     source_first: int
     source_width: int
@@ -62,31 +60,34 @@ class Resampling(NamedTuple):
 
 
 @portable
-def resample(item: int, team: Team, job: Resampling) -> None:
-    """One row of a level. Each source texel counts by its overlap, so odd sizes shift nothing."""
+def resample(item: int, block: ThreadBlock, job: Resampling) -> None:
+    """Box-filter one level into another. An item is a row of the destination.
+
+    Each source texel counts by its overlap, so odd sizes shift nothing.
+    """
     fine_area = job.width * job.height if job.adjoint else job.source_width * job.source_height
     halved = (job.source_width, job.source_height) == (2 * job.width, 2 * job.height)
     if halved or (job.width, job.height) == (2 * job.source_width, 2 * job.source_height):
-        _resample_evenly(item, team, job)
+        _resample_evenly(item, block, job)
         return
     top, bottom = _span(item, job.height, job.source_height)
-    for x in range(team.lane, job.width, team.lanes):
-        total, (left, right) = Vec3(ZERO, ZERO, ZERO), _span(x, job.width, job.source_width)
+    for x in range(block.thread, job.width, block.size):
+        total = Vec3(ZERO, ZERO, ZERO)
+        left, right = _span(x, job.width, job.source_width)
         for row in range(top, bottom):
             share = _overlap(item, job.height, row, job.source_height) / f32(fine_area)
             for column in range(left, right):
                 texel = load(job.texels, job.source_first + row * job.source_width + column)
-                total = add(
-                    total, scale(texel, share * _overlap(x, job.width, column, job.source_width))
-                )
+                weight = share * _overlap(x, job.width, column, job.source_width)
+                total = add(total, scale(texel, weight))
         index = job.first + item * job.width + x
         store(job.texels, index, add(total, load(job.texels, index)) if job.adjoint else total)
 
 
 @portable
-def _resample_evenly(y: int, team: Team, job: Resampling) -> None:
-    """The usual case, in which a coarse texel is just four fine ones."""
-    for x in range(team.lane, job.width, team.lanes):
+def _resample_evenly(y: int, block: ThreadBlock, job: Resampling) -> None:
+    """Resample in the usual case, in which a coarse texel covers exactly four fine ones."""
+    for x in range(block.thread, job.width, block.size):
         index = job.first + y * job.width + x
         if job.adjoint:
             parent = load(job.texels, job.source_first + (y >> 1) * job.source_width + (x >> 1))
@@ -107,36 +108,32 @@ def _span(index: int, size: int, other_size: int) -> tuple[int, int]:
 
 @portable
 def _overlap(index: int, size: int, other: int, other_size: int) -> float:
-    """Of two cells, on an axis that is ``size * other_size`` long."""
+    """The length that two cells share, on an axis that is ``size * other_size`` long."""
     end = min((index + 1) * other_size, (other + 1) * size)
     return f32(end - max(index * other_size, other * size))
 
 
 @portable
 def look_up(
-    levels: Array, pyramid: Pyramid, uvs: Array, rows: Triple, hit: Hit, bias: float
+    levels: Array, mipmap: Mipmap, uvs: Array, rows: Triple, hit: Hit, bias: float
 ) -> Lookup:
-    """Choose position and level, so that about one texel lies between neighbouring samples."""
+    """Interpolate the UVs at a hit, and choose the level with about one texel for each sample."""
     us = Vec3(at(uvs, 2 * rows.a), at(uvs, 2 * rows.b), at(uvs, 2 * rows.c))
     vs = Vec3(at(uvs, 2 * rows.a + 1), at(uvs, 2 * rows.b + 1), at(uvs, 2 * rows.c + 1))
     u, v = dot(us, hit.weights), dot(vs, hit.weights)
-    du = scale(Vec3(us.x - u, us.y - u, us.z - u), f32(at(levels, 3 * pyramid.first + 1)))
-    dv = scale(Vec3(vs.x - v, vs.y - v, vs.z - v), f32(at(levels, 3 * pyramid.first + 2)))
-    ux, vx = dot(du, hit.along_x), dot(dv, hit.along_x)
-    uy, vy = dot(du, hit.along_y), dot(dv, hit.along_y)
-    reach = max(ux * ux + vx * vx, uy * uy + vy * vy)
-    level = min(max(HALF * _log2(reach) + bias, ZERO), f32(pyramid.depth - 1))
-    return Lookup(
-        _wrap(u, pyramid.clamp & 1),
-        _wrap(ONE - v, pyramid.clamp & 2),
-        pyramid.first + i64(level),
-        level - f32(i64(level)),
-        pyramid.clamp,
-    )
+    du = scale(Vec3(us.x - u, us.y - u, us.z - u), f32(at(levels, 3 * mipmap.first + 1)))
+    dv = scale(Vec3(vs.x - v, vs.y - v, vs.z - v), f32(at(levels, 3 * mipmap.first + 2)))
+    ux, vx = dot(du, hit.weights_dx), dot(dv, hit.weights_dx)
+    uy, vy = dot(du, hit.weights_dy), dot(dv, hit.weights_dy)
+    squared_stride = max(ux * ux + vx * vx, uy * uy + vy * vy)
+    level = min(max(HALF * _log2(squared_stride) + bias, ZERO), f32(mipmap.level_count - 1))
+    x, y = _wrap(u, mipmap.clamp & 1), _wrap(ONE - v, mipmap.clamp & 2)
+    return Lookup(x, y, mipmap.first + i64(level), level - f32(i64(level)), mipmap.clamp)
 
 
 @portable
-def sample(texels: Array, levels: Array, lookup: Lookup) -> Vec3:
+def trilinear(texels: Array, levels: Array, lookup: Lookup) -> Vec3:
+    """The filtered colour of a texture at a lookup."""
     color = _bilinear(texels, _footprint(levels, lookup.level, lookup))
     if lookup.blend > ZERO:
         coarse = _bilinear(texels, _footprint(levels, lookup.level + 1, lookup))
@@ -145,11 +142,11 @@ def sample(texels: Array, levels: Array, lookup: Lookup) -> Vec3:
 
 
 @portable
-def sample_adjoint(texels: Array, first: int, levels: Array, lookup: Lookup, adjoint: Vec3) -> None:
-    """Add to the gradient of the texels, whose rows start at `first`."""
+def trilinear_adjoint(texels: Array, first: int, levels: Array, lookup: Lookup, grad: Vec3) -> None:
+    """The adjoint of `trilinear`: add to the texels' gradient, in the slot at row `first`."""
     for coarse in range(2 if lookup.blend > ZERO else 1):
         f = _footprint(levels, lookup.level + coarse, lookup)
-        share = scale(adjoint, lookup.blend if coarse else ONE - lookup.blend)
+        share = scale(grad, lookup.blend if coarse else ONE - lookup.blend)
         scatter(texels, first + f.top_left, scale(share, (ONE - f.x) * (ONE - f.y)))
         scatter(texels, first + f.top_right, scale(share, f.x * (ONE - f.y)))
         scatter(texels, first + f.bottom_left, scale(share, (ONE - f.x) * f.y))
@@ -158,14 +155,19 @@ def sample_adjoint(texels: Array, first: int, levels: Array, lookup: Lookup, adj
 
 @portable
 def _log2(value: float) -> float:
-    """Within 0.008, continuous, and exact at powers of two. Very low for 0, and high for NaN."""
-    bits = float_bits(value) & 0x7FFFFFFF
+    """A base-2 logarithm from the float's exponent and a parabola in its mantissa.
+
+    It is within 0.008, continuous, and exact at powers of two. It is very low for 0, and high for
+    NaN.
+    """
+    bits = float_to_bits(value) & 0x7FFFFFFF
     fraction = f32(bits & 0x7FFFFF) * f32(2.0**-23)
     return f32((bits >> 23) - 127) + fraction + f32(0.3466) * fraction * (ONE - fraction)
 
 
 @portable
 def _wrap(t: float, clamp: int) -> float:
+    """Bring a texture coordinate into 0 to 1, by clamping or by repeating."""
     if not clamp:  # Without `floor`, which Numba turns into a call to the C library.
         t -= f32(i64(t))
         t += ONE if t < ZERO else ZERO

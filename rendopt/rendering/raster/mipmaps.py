@@ -1,4 +1,4 @@
-"""Builds the mip pyramids of a scene's textures in one array of texels, differentiably."""
+"""Builds the mipmaps of a scene's textures in one array of texels, differentiably."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,48 +13,50 @@ from ...errors import InputError
 from .kernels.texture import Resampling, resample
 
 Level = tuple[int, int, int]
-"""The first texel, width and height."""
+"""A mip level's first row in the array of texels, its width and its height."""
 
 
 class Source(NamedTuple):
+    """An (H, W, 3) texture, and its coarser levels if they are given rather than computed."""
+
     texture: Tensor
     mips: tuple[Tensor, ...] | None
 
 
 def layout(sources: Sequence[Source]) -> list[list[Level]]:
     """Each texture's levels, from its own size down to one texel or to the last that is given."""
-    pyramids, first = [], 0
-    for texture, mips in sources:
+    mipmaps: list[list[Level]] = [[] for _ in sources]
+    first = 0
+    for levels, (texture, mips) in zip(mipmaps, sources, strict=True):
         height, width = texture.shape[:2]
-        pyramids.append(levels := list[Level]())
         for level in range(max(height, width).bit_length() if mips is None else 1 + len(mips)):
             levels.append((first, max(1, width >> level), max(1, height >> level)))
             first += levels[-1][1] * levels[-1][2]
-    return pyramids
+    return mipmaps
 
 
 def build(sources: Sequence[Source]) -> Tensor:
-    """(texels, 3), in the order of `layout`."""
+    """The float32 (texels, 3) array of all levels of all textures, in the order of `layout`."""
     parts: list[Tensor] = []
     for source in sources:
         if source.mips is None:
             parts.append(_Build.apply(source.texture))  # type: ignore[no-untyped-call]
             continue
-        for level, (_, width, height) in zip(
-            (source.texture, *source.mips), *layout([source]), strict=True
-        ):
-            if level.shape != (height, width, 3):
-                raise InputError(
-                    f"a mip level must have shape {(height, width, 3)}, not {tuple(level.shape)}"
-                )
-            parts.append(level.reshape(-1, 3))
+        images = source.texture, *source.mips
+        for image, (_, width, height) in zip(images, *layout([source]), strict=True):
+            if image.shape != (shape := (height, width, 3)):
+                raise InputError(f"a mip level must have shape {shape}, not {tuple(image.shape)}")
+            parts.append(image.reshape(-1, 3))
     return parts[0].contiguous() if len(parts) == 1 else torch.cat(parts)
 
 
 class _Build(torch.autograd.Function):
+    """From an (H, W, 3) texture to the (texels, 3) array of its box-filtered levels."""
+
     @staticmethod
     def forward(ctx: Any, texture: Tensor) -> Tensor:
-        (ctx.levels,), ctx.shape = layout([Source(texture, None)]), texture.shape
+        (ctx.levels,) = layout([Source(texture, None)])
+        ctx.shape = texture.shape
         texels = backend_for(texture.device).empty(ctx.levels[-1][0] + 1, 3)
         texels[: ctx.shape[:2].numel()].view(ctx.shape).copy_(texture)
         for fine, coarse in pairwise(ctx.levels):
@@ -70,6 +72,6 @@ class _Build(torch.autograd.Function):
         return texels[: ctx.shape[:2].numel()].view(ctx.shape)
 
 
-def _resample(texels: Tensor, source: Level, target: Level, adjoint: bool) -> None:
-    job = Resampling(texels, *source, *target, int(adjoint))
-    backend_for(texels.device).launch(resample, job.height, job, run=8)
+def _resample(texels: Tensor, source: Level, destination: Level, adjoint: bool) -> None:
+    job = Resampling(texels, *source, *destination, int(adjoint))
+    backend_for(texels.device).launch(resample, job.height, job, grain=8)
