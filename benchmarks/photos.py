@@ -58,7 +58,7 @@ def prop(random, position, size):
 def white_on_black(objects, settings):
     painted = {
         name: SceneObject(
-            o.mesh.painted(Material(torch.full((3,), float(name == "it")))),
+            o.mesh.with_material(Material(torch.full((3,), float(name == "it")))),
             o.translation,
             o.rotation,
             o.scale,

@@ -1,10 +1,11 @@
 """A sphere becomes a mesh, by the protocol of "Continuous remeshing for inverse rendering".
 
-    python -m benchmarks.shape MESH ... [--steps N] [--start hull] [--dino DIR] [--out DIR]
+    python -m benchmarks.shape MESH ... [--steps N] [--polish N] [--start hull] [--dino DIR]
 
 The mesh is centred and scaled into the unit sphere. Sixteen 512x512 cameras at distance 10, with a
 focal length of 2,560, see its normals and coverage. The start is a sphere of radius 0.5 with 162
-vertices. All other settings are the defaults.
+vertices. The last `--polish` of the steps are a polishing stage. All other settings are the
+defaults.
 """
 
 import argparse
@@ -24,7 +25,7 @@ import rendopt
 from rendopt.geometry.normals import face_normals
 from rendopt.geometry.topology import vertex_parts
 from rendopt.solvers.shape.optimizer import RemeshingAdam
-from rendopt.solvers.shape.polishing import Polisher
+from rendopt.solvers.shape.polishing import PolishingAdam
 
 FOV = math.degrees(2 * math.atan(256 / 2560))
 
@@ -71,14 +72,14 @@ def timed_fit(*arguments, **options):
     def timing(kind):
         step = kind.step
 
-        def timed(stepper, schedule):
+        def timed(*arguments):
             start = time.perf_counter()
-            step(stepper, schedule)
+            step(*arguments)
             spent.append(time.perf_counter() - start)
 
         return patch.object(kind, "step", timed)
 
-    with timing(RemeshingAdam), timing(Polisher):
+    with timing(RemeshingAdam), timing(PolishingAdam):
         return rendopt.fit(*arguments, progress=False, **options), sum(spent)
 
 
@@ -86,6 +87,8 @@ def protocol(path, options):
     with tempfile.TemporaryDirectory() as scratch:
         own = source(path, options.start, scratch)
         rendopt.fit(own, *options.set, steps=2, out=False, progress=False)  # Compiles.
+        if options.polish:
+            own["stages"] = [{}, {"polish": True, "steps": options.polish}]
         out = options.out and options.out / path.stem
         result, stepping = timed_fit(own, *options.set, steps=options.steps, out=out or False)
     mesh, found = (
@@ -117,6 +120,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("meshes", nargs="*", type=Path)
     parser.add_argument("--steps", type=int, default=250)
+    parser.add_argument("--polish", type=int, default=0)
     parser.add_argument("--start", choices=("sphere", "hull"), default="sphere")
     parser.add_argument("--set", nargs="+", default=[], help="overrides, as key.path=value")
     parser.add_argument("--dino", type=Path, help="the folder of Middlebury's dinoSparseRing")

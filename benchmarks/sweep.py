@@ -13,8 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from loky import cpu_count
-
+from rendopt.sweeps.local import cpu_count
 from rendopt.sweeps.process import THREAD_LIMITS
 
 TRIALS = 32

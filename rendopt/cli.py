@@ -160,9 +160,9 @@ def _import_run() -> Any:
 
 def _report_and_exit(result: "Result") -> None:
     """Print a fit's summary, and exit with the status that goes with its outcome."""
-    from .reporting.terminal import summary
+    from .reporting.terminal import format_result
 
-    print(summary(result.record, result.parameters))
+    print(format_result(result.record, result.parameters))
     print(f"Results are in {result.out}; start with report.html")
     if result.status == "interrupted":
         print(f"To go on: rendopt resume {shlex.quote(str(result.out))}", file=sys.stderr)

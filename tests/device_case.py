@@ -10,8 +10,8 @@ import torch
 from rendopt import rasterize, render
 from rendopt.compute.backend import backend_for
 from rendopt.geometry.sums import summed_neighbours
-from rendopt.geometry.texels import spread_
-from rendopt.objectives.fused import Fusion
+from rendopt.geometry.texels import pull_push_
+from rendopt.objectives.fused import FusedLoss
 from rendopt.objectives.targets import Targets
 from rendopt.rendering.viewport import Viewport
 
@@ -31,11 +31,11 @@ def images_and_gradients(device="cpu", width=12, height=9):
     loss = sum((image * noise(*image.shape).to(device)).sum() for image in images.values())
     results = images | dict(zip(NAMES, torch.autograd.grad(loss, leaves), strict=True))
     targets = Targets({kind: noise(*images[kind].shape).to(device) for kind in ("color", "mask")})
-    terms = Fusion(scene, targets, {"color_robust": 1, "mask": 2})(Viewport.of(scene), None)
+    terms = FusedLoss(scene, targets, {"color_robust": 1, "mask": 2})(Viewport.of(scene), None)
     fused = torch.autograd.grad(sum(terms.values()), leaves)
     mesh = scene.objects["a"].mesh
     results["neighbours"] = summed_neighbours(mesh.colors, mesh.faces)
-    results["spread"] = spread_(noise(5, 3, 3).to(device), noise(5, 3, seed=1).to(device), 0.5)
+    results["spread"] = pull_push_(noise(5, 3, 3).to(device), noise(5, 3, seed=1).to(device), 0.5)
     for name, value in (terms | dict(zip(NAMES, fused, strict=True))).items():
         results[f"fused {name}"] = value
     return {name: value.detach().cpu() for name, value in results.items()}

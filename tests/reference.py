@@ -49,7 +49,7 @@ def _view(scene, projection, pixels, spacing):
         def interpolate(table, faces, w, face=face):
             return (table.double()[faces[face]] * w[..., None]).sum(1)
 
-        materials, colors = scene.look(name)
+        materials, colors = scene.appearance(name)
         (material,) = materials
         color = material.color.double().expand(len(pixels), 3)
         if material.texture is not None:

@@ -5,7 +5,6 @@ Like a real capture it refuses to read a tensor on the host, and to take data fr
 
 import contextlib
 import inspect
-import math
 from pathlib import Path
 
 import torch
@@ -14,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from rendopt.compute import cpu, graphs
-from rendopt.optim import loop as descent
+from rendopt.optim import loop
 
 HOST_OPERATIONS = ("_local_scalar_dense", "nonzero", "lift_fresh", "equal", "solve", "unique")
 HOST_METHODS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.cpu, torch.Tensor.new_tensor)
@@ -70,8 +69,7 @@ def install(monkeypatch):
             yield
         tapes.append(tape)
 
-    monkeypatch.setattr(cpu, "HUGE_PAGES_FROM", math.inf)  # NumPy would make those buffers.
-    monkeypatch.setattr(descent, "repeated", graphs.Replay)
+    monkeypatch.setattr(loop, "graphed", graphs.Replay)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Tape)
     monkeypatch.setattr(torch.cuda, "graph", record)
     monkeypatch.setattr(torch.cuda, "Stream", lambda: None)

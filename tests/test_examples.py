@@ -97,7 +97,7 @@ def test_notebooks_run_with_a_cell_repeated(name, limit):
     assert "<img" in shown[0].data["text/html"]
     if name != "2_your_own_loop":  # One live output, replaced in place, and then the result.
         assert [output.output_type for output in shown] == ["display_data", "execute_result"]
-        assert "<polyline" in shown[0].data["text/html"]
+        assert shown[0].data["text/html"].count("<img") == 2
         assert "step 0," not in shown[0].data["text/html"]
 
 

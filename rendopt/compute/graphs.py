@@ -13,7 +13,7 @@ from ..errors import warn
 Value = TypeVar("Value")
 
 
-def repeated(work: Callable[[], Value], device: torch.device) -> Callable[[], Value]:
+def graphed(work: Callable[[], Value], device: torch.device) -> Callable[[], Value]:
     """Wrap `work` to replay as a CUDA graph. On the CPU, return it as it is.
 
     Between calls only the contents of the tensors that it reads may change, and it may copy nothing

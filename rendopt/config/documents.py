@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .. import limits
 from ..errors import InputError, reading
+from ..scene.parameters import spec_at_start
 from .fields import SEARCH
 from .view_schema import VIEW_SETS
 from .yaml_text import Keys, parse
@@ -23,6 +24,8 @@ ALTERNATIVES = {"mesh": "shape", "shape": "mesh", "color": "texture", "texture":
 
 @dataclass
 class Document:
+    """A config as plain data, before it is checked."""
+
     data: Any
     origins: dict[Keys, str] = field(default_factory=dict)
     """Where each key was set: a file and line, or an override."""
@@ -35,12 +38,17 @@ class Document:
     def override(self, text: str) -> None:
         """Apply `key.path=value`. The value is YAML; a path starts at the working folder."""
         name, equals, value = text.partition("=")
-        if not equals or not all(words := name.strip().split(".")):
+        if not equals or not all(name.strip().split(".")):
             raise InputError(f"'{text}' is not an override; write one as key.path=value")
-        if words[0] in ("parameters", "values") and len(words) > 2:
-            words[1:3] = [".".join(words[1:3])]
         origin = f"override '{text}'"
-        self.set(words, parse(value, origin, numbered=False)[0], origin)
+        self.set(key_path(name.strip()), parse(value, origin, numbered=False)[0], origin)
+
+    def update(self, overrides: Sequence[str], settings: Mapping[str, Any] | None) -> None:
+        """Apply `key.path=value` overrides, and then top-level keys that were given in Python."""
+        for override in overrides:
+            self.override(override)
+        for key, value in (settings or {}).items():
+            self.set([key], value, f"argument '{key}'")
 
     def set(self, words: list[str], value: Any, origin: str) -> None:
         """Merge a value in at a path of keys and list positions."""
@@ -66,17 +74,15 @@ class Document:
     def _merge(self, base: Any, over: dict[Any, Any], keys: Keys, source: "Document") -> None:
         """Mappings merge, null drops an inherited key, and anything else replaces."""
         for key, value in over.items():
-            here, had = (*keys, key), isinstance(base, list) or key in base
+            here = (*keys, key)
+            had = isinstance(base, list) or key in base
             merges = had and isinstance(base[key], dict) and isinstance(value, dict)
             # Views of another kind replace those that there were.
             if merges and not (here == ("views",) and _other_views(base[key], value)):
                 self._merge(base[key], value, here, source)
                 continue
-            if (
-                keys[-2:-1] == ("objects",)
-                and value is not None
-                and ALTERNATIVES.get(key) not in over
-            ):
+            in_object = keys[-2:-1] == ("objects",)
+            if in_object and value is not None and ALTERNATIVES.get(key) not in over:
                 base.pop(ALTERNATIVES.get(key), None)
             if had and value is None:
                 del base[key]
@@ -88,15 +94,27 @@ class Document:
                 self.origins[here] = inherited
 
     def origin(self, keys: Keys) -> str | None:
-        return next(
-            filter(None, (self.origins.get(keys[:n]) for n in range(len(keys), -1, -1))), None
-        )
+        """Where a key was set, or else the nearest mapping that holds it."""
+        places = (self.origins.get(keys[:length]) for length in range(len(keys), -1, -1))
+        return next(filter(None, places), None)
+
+
+def key_path(dotted: str) -> list[str]:
+    """The keys of a dotted path. A parameter's name is one key, however many dots it holds."""
+    words = dotted.split(".")
+    if words[0] in ("parameters", "values") and len(words) > 2:
+        spec = spec_at_start(".".join(words[1:]))
+        end = 3 + spec.kind.count(".") if spec else 3
+        words[1:end] = [".".join(words[1:end])]
+    return words
 
 
 def load_document(source: str | Path | Mapping[str, Any], chain: tuple[Path, ...] = ()) -> Document:
     """Read a file or take a mapping, and merge it over the file that it extends."""
     if isinstance(source, Mapping):
         document, folder = Document(source), Path()
+    elif not isinstance(source, str | Path):
+        raise InputError(f"expected the path of a YAML file or a dict, not {type(source).__name__}")
     else:
         path = Path(source).expanduser()
         with reading(path, "YAML file"):
@@ -129,6 +147,7 @@ def merged(base: dict[str, Any], over: dict[str, Any], keys: Keys) -> dict[str, 
 
 
 def _other_views(base: dict[str, Any], over: dict[str, Any]) -> bool:
+    """Whether two `views` mappings are of different kinds, such as an orbit and a data set."""
     kind = next((kind for kind in VIEW_SETS if kind in base), "orbit")
     return any(other in over for other in ("orbit", *VIEW_SETS) if other != kind)
 
@@ -155,11 +174,7 @@ def plain_data(value: Any, folder: Path, keys: Keys) -> Any:
         value = os.fspath(value)
     if isinstance(value, str) and (script := re.fullmatch(r"(.+\.py)(:\w+)|(.+\.pt2)", value)):
         return str(resolved_path(folder, script[1] or script[3])) + (script[2] or "")
-    if (
-        isinstance(value, str)
-        and "losses" not in keys
-        and (keys[-1], value) != ("init", SEARCH)
-        and (keys[-1] in PATH_KEYS or keys[0] == "values" or keys[::2][:2] == ("views", "masks"))
-    ):
-        return str(resolved_path(folder, value))
-    return value
+    if not isinstance(value, str) or "losses" in keys or (keys[-1], value) == ("init", SEARCH):
+        return value
+    is_path = keys[-1] in PATH_KEYS or keys[0] == "values" or keys[::2][:2] == ("views", "masks")
+    return str(resolved_path(folder, value)) if is_path else value

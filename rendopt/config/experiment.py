@@ -8,8 +8,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .. import names
 from ..errors import InputError, suggestion
+from ..rendering.capabilities import capabilities
+from ..scene.lights import LIGHT_TYPES, check_lights
+from ..scene.parameters import (
+    CODE,
+    POSE,
+    TEXTURE,
+    VERTEX_TRANSLATION,
+    ParameterTable,
+    parameter_table,
+)
 from .documents import Document, load_document, merged
 from .fields import KeyProblem
 from .schema import Config
@@ -20,9 +29,32 @@ Source = str | Path | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Experiment:
+    """A config that has passed its checks, with the document that it was read from."""
+
     name: str
+    """The stem of its file, after which the run folder is named."""
     document: Document
     config: Config
+
+    @property
+    def table(self) -> ParameterTable:
+        """The parameters that its scene has."""
+        return parameter_table(self.config.objects, self.light_classes, self.config.models)
+
+    @property
+    def light_classes(self) -> dict[str, Any]:
+        return {name: LIGHT_TYPES[light.type] for name, light in self.config.lights.items()}
+
+    @property
+    def reshaped(self) -> list[str]:
+        """The objects whose vertices are fitted."""
+        return self.table.owners(VERTEX_TRANSLATION, self.config.parameters)
+
+    @property
+    def remeshed(self) -> list[str]:
+        """Those of them that are remeshed."""
+        fitted = self.config.parameters
+        return [name for name in self.reshaped if fitted[VERTEX_TRANSLATION.of(name)].remesh]
 
     @contextmanager
     def at(self, *keys: str | int) -> Iterator[None]:
@@ -37,46 +69,35 @@ def load_experiment(
     source: Source, overrides: Sequence[str] = (), settings: Mapping[str, Any] | None = None
 ) -> Experiment:
     """Read a file or a mapping, then apply `key.path=value` overrides and top-level settings."""
-    if not isinstance(source, str | Path | Mapping):
-        raise InputError(f"expected the path of a YAML file or a dict, not {type(source).__name__}")
-    name = "fit" if isinstance(source, Mapping) else Path(source).stem
-    return checked(name, load_document(source), overrides, settings)
+    document = load_document(source)
+    document.update(overrides, settings)
+    return checked("fit" if isinstance(source, Mapping) else Path(source).stem, document)
 
 
-def checked(
-    name: str,
-    document: Document,
-    overrides: Sequence[str] = (),
-    settings: Mapping[str, Any] | None = None,
-) -> Experiment:
-    for override in overrides:
-        document.override(override)
-    for key, value in (settings or {}).items():
-        document.set([key], value, f"argument '{key}'")
+def checked(name: str, document: Document) -> Experiment:
+    """The experiment that a document describes. An error gives the file and line of its key."""
     try:
         config = Config.model_validate(_with_whole_target(document.data))
     except ValidationError as error:
         raise document.error(*explain(error.errors()[0])) from None
     experiment = Experiment(name, document, config)
-    _check_names(experiment)
-    _check_shaping(experiment)
+    _check_parameters(experiment)
+    _check_stages(experiment)
+    _check_remeshing(experiment)
     return experiment
 
 
 def _with_whole_target(data: dict[str, Any]) -> dict[str, Any]:
     """`target.objects` is written as changes to `objects`."""
     objects, target = data.get("objects"), data.get("target")
-    if (
-        isinstance(objects, dict)
-        and isinstance(target, dict)
-        and isinstance(target.get("objects"), dict)
-    ):
-        whole = merged(objects, target["objects"], ("objects",))
-        return data | {"target": target | {"objects": whole}}
-    return data
+    changes = target.get("objects") if isinstance(target, dict) else None
+    if not isinstance(objects, dict) or not isinstance(changes, dict):
+        return data
+    return data | {"target": data["target"] | {"objects": merged(objects, changes, ("objects",))}}
 
 
 def explain(problem: Mapping[str, Any]) -> tuple[Keys, str]:
+    """One of pydantic's errors, as the path of a key and a message."""
     keys = tuple(key for key in problem["loc"] if not str(key).startswith("<"))
     cause = problem.get("ctx", {}).get("error")
     if isinstance(cause, KeyProblem):
@@ -91,74 +112,73 @@ def explain(problem: Mapping[str, Any]) -> tuple[Keys, str]:
     return keys, f"{message}, not {problem['input']!r:.60}"
 
 
-def _check_names(experiment: Experiment) -> None:
+def _check_parameters(experiment: Experiment) -> None:
     config = experiment.config
     with experiment.at("lights"):
-        types = {name: light.type for name, light in config.lights.items()}
-        owners = names.owners(config.objects, types, config.models)
-        names.check_lights(config.render.shading, types)
+        table = experiment.table
+        check_lights(config.render.shading, experiment.light_classes)
     for name in config.values:
         with experiment.at("values", name):
-            names.split(name, owners)
-    for name, parameter in config.parameters.items():
+            table.spec(name)
+    for name, options in config.parameters.items():
         with experiment.at("parameters", name):
-            kind = names.split(name, owners)[1]
-            if rival := next((r for r in names.rivals(name) if r in config.parameters), None):
-                raise InputError(f"{rival} sets the same thing: fit one of them")
-            if parameter.smoothing is not None and kind not in ("vertex_translation", "texture"):
+            spec = table.spec(name)
+            for other in sorted(config.parameters.keys() & table.excluded(name)):
+                raise InputError(f"{other} sets the same thing: fit one of them")
+            if options.smoothing is not None and spec.preconditioner is None:
                 raise InputError("only vertex_translation and texture take `smoothing`")
-            if parameter.searches and (kind != "pose" or name.startswith(f"{names.CAMERAS}.")):
+            if options.searches and spec is not POSE:
                 raise InputError("only an object's pose takes `init: search`")
-            if parameter.searches and config.align is False:
+            if options.searches and config.align is False:
                 raise InputError("`init: search` is part of aligning, so it needs `align: true`")
-            if parameter.remesh and kind != "vertex_translation":
+            if options.remesh and spec is not VERTEX_TRANSLATION:
                 raise InputError("only vertex_translation takes `remesh`")
-            if parameter.remesh and parameter.bounds is not None:
+            if options.remesh and options.bounds is not None:
                 raise InputError("`bounds` cannot hold with `remesh`, which replaces the vertices")
-            if parameter.max_vertices and not parameter.remesh:
+            if options.max_vertices and not options.remesh:
                 raise InputError("`max_vertices` needs `remesh: true`")
     for name, model in config.models.items():
         with experiment.at("models", name, "drives"):
-            if names.split(model.drives, owners)[1] == "code":
+            if table.spec(model.drives) is CODE:
                 raise InputError("a model cannot drive a model")
+
+
+def _check_stages(experiment: Experiment) -> None:
+    config = experiment.config
     for index, stage in enumerate(config.stages or ()):
         for name in set(stage.parameters or ()) - config.parameters.keys():
             message = f"'{name}' is not among `parameters`; {suggestion(name, config.parameters)}"
             raise experiment.document.error(("stages", index, "parameters"), message)
-    staged = {
-        name for stage in config.planned_stages for name in stage.parameters or config.parameters
-    }
+        with experiment.at("stages", index, "polish"):
+            if stage.polish and not config.stage_parameters(stage):
+                raise InputError("polishing needs a vertex_translation with `remesh: true`")
+            if stage.polish and not capabilities(config.render.renderer).rasterizes:
+                raise InputError("polishing needs the rasteriser, whose gradients have no noise")
+    staged = {name for stage in config.planned_stages for name in config.stage_parameters(stage)}
     for name in config.parameters.keys() - staged:
         raise experiment.document.error(("parameters", name), "no stage fits this parameter")
-
-
-def _check_shaping(experiment: Experiment) -> None:
-    """Refuse what refers to vertices or UVs that remeshing will replace."""
-    config = experiment.config
-    shaped = [key for key in config.parameters if key.endswith(".vertex_translation")]
     with experiment.at("bake"):
-        if config.bake and not shaped:
+        if config.bake and not experiment.reshaped:
             raise InputError(
                 "this is for objects whose vertex_translation is fitted; fit a `texture`"
             )
         if config.bake and config.render.shading == "normals":
             raise InputError("`shading: normals` shows no texture")
-    losses = {
-        name for stage in config.planned_stages for name in stage.losses or config.losses or ()
-    }
+
+
+def _check_remeshing(experiment: Experiment) -> None:
+    """Refuse what refers to vertices or UVs that remeshing will replace."""
+    config, table = experiment.config, experiment.table
     views = config.views if isinstance(config.views, list) else []
-    for key in (key for key in shaped if config.parameters[key].remesh):
-        name = key.rpartition(".")[0]
-        clashes = [
-            *(
-                {f"{name}.{kind}" for kind in ("pose", "rotation", "texture")}
-                & {*config.parameters}
-            ),
-            *(own.drives for own in config.models.values() if own.drives.startswith(f"{name}.")),
-            *(losses & {"smoothness", "distance"}),
-            *("keypoints" for view in views if name in (view.keypoints or ())),
-        ]
-        if clashes:
-            advice = "; `bake` adds one afterwards" * min(clashes).endswith(".texture")
-            message = f"`{min(clashes)}` needs a mesh that stays as it is{advice}"
-            raise experiment.document.error(("parameters", key, "remesh"), message)
+    needing_fixed_mesh = [name for name in config.parameters if not table.spec(name).remeshable]
+    needing_fixed_mesh += [model.drives for model in config.models.values()]
+    for owner in experiment.remeshed:
+        clashes = [name for name in needing_fixed_mesh if table[name][0] == owner]
+        clashes += config.loss_names & {"smoothness", "distance"}
+        clashes += ["keypoints" for view in views if owner in (view.keypoints or ())]
+        if clash := min(clashes, default=None):
+            advice = "; `bake` adds one afterwards" if clash == TEXTURE.of(owner) else ""
+            keys = "parameters", VERTEX_TRANSLATION.of(owner), "remesh"
+            raise experiment.document.error(
+                keys, f"`{clash}` needs a mesh that stays as it is{advice}"
+            )

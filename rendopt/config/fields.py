@@ -18,7 +18,9 @@ from pydantic import (
 from ..errors import suggestion
 
 SEARCH = "search"
+"""The `init` of a pose that has no start."""
 Numbers = float | list[Any]
+_SHAPE_WORDS = {(): "one number", (3,): "3 numbers", (3, 3): "a 3x3 matrix", (9, 3): "9 rows of 3"}
 
 
 class KeyProblem(ValueError):
@@ -30,6 +32,8 @@ class KeyProblem(ValueError):
 
 
 class Section(BaseModel):
+    """A mapping in a config, with strict types and no unknown keys."""
+
     model_config = ConfigDict(
         strict=True, allow_inf_nan=False, validate_default=True, defer_build=True, extra="forbid"
     )
@@ -55,9 +59,8 @@ def _numbers(value: Any) -> Any:
     array = np.asarray(value, dtype=None if isinstance(value, np.ndarray) else object)
     plain = array.dtype != object or all(type(item) in (int, float) for item in array.flat)
     if not plain or not array.size or array.dtype.kind not in "iufO":
-        raise ValueError(
-            f"expected a number, or lists of numbers of equal length, not {value!r:.60}"
-        )
+        expected = "a number, or lists of numbers of equal length"
+        raise ValueError(f"expected {expected}, not {value!r:.60}")
     if not np.isfinite(array := array.astype(float)).all():
         raise ValueError("holds NaN or infinity")
     return array
@@ -71,13 +74,7 @@ def shaped(*shapes: tuple[int, ...]) -> Any:
         if array.shape == (9,) and (3, 3) in shapes:
             array = array.reshape(3, 3)
         if array.shape not in shapes:
-            words = {
-                (): "one number",
-                (3,): "3 numbers",
-                (3, 3): "a 3x3 matrix",
-                (9, 3): "9 rows of 3",
-            }
-            expected = " or ".join(words[shape] for shape in shapes)
+            expected = " or ".join(_SHAPE_WORDS[shape] for shape in shapes)
             raise ValueError(f"expected {expected}, not shape {array.shape}")
         return array.tolist()
 
@@ -129,9 +126,8 @@ def _code(value: Any) -> Any:
     if callable(value):
         return value
     if not isinstance(value, str) or not (":" in value or value.endswith(".pt2")):
-        raise ValueError(
-            f"expected module:function, file.py:function or a .pt2 file, not {value!r:.60}"
-        )
+        expected = "module:function, file.py:function or a .pt2 file"
+        raise ValueError(f"expected {expected}, not {value!r:.60}")
     return value
 
 

@@ -31,17 +31,18 @@ def with_tables(page: str) -> str:
     def table(marker: re.Match[str]) -> str:
         rows = ["| Key | Default | Meaning |", "| --- | --- | --- |"]
         for section in (sections[name] for name in marker[2].split(", ")):
-            for name, own in section["properties"].items():
+            for name, key in section["properties"].items():
                 default = "required" if name in section.get("required", ()) else ""
-                if own.get("default") not in (None, {}, []):
-                    default = "`{}`".format(json.dumps(own["default"]).strip('"'))
-                rows.append(f"| `{name}` | {default} | {own['description'].rstrip('.')} |")
+                if key.get("default") not in (None, {}, []):
+                    default = "`{}`".format(json.dumps(key["default"]).strip('"'))
+                rows.append(f"| `{name}` | {default} | {key['description'].rstrip('.')} |")
         return "\n".join([marker[1], *rows, ""])
 
     return re.sub(r"(<!-- keys of (.+) -->)\n(?:\|.*\n)*", table, page)
 
 
 def _lenient(node: Any) -> Any:
+    """A JSON Schema in which no key is required, and every value may be null."""
     if isinstance(node, list):
         return [_lenient(item) for item in node]
     if not isinstance(node, dict):

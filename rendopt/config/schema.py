@@ -3,10 +3,22 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    create_model,
+    model_validator,
+)
 
-from .. import names
 from ..errors import suggestion
+from ..objectives.loss_names import LOSS_TARGETS
+from ..rendering.capabilities import RENDERERS, unsupported
+from ..scene.material import GLOSS_SLOTS
+from ..scene.parameters import CAMERAS
+from ..scene.settings import SHADINGS
 from .fields import (
     SEARCH,
     AtLeastOne,
@@ -28,10 +40,16 @@ from .fields import (
     positive,
     shaped,
 )
+from .light_schema import LightConfig
 from .view_schema import BackgroundConfig, OrbitConfig, Views
 
+_GLOSS_KEY: Any = Share | None, key(None, "From 0 to 1. By default, the file's")
+_GlossKeys = create_model(
+    "GlossKeys", __base__=Section, **{slot.constant: _GLOSS_KEY for slot in GLOSS_SLOTS}
+)
 
-class ObjectConfig(Section):
+
+class ObjectConfig(_GlossKeys):  # type: ignore[misc, valid-type]
     mesh: File | None = key(None, "An OBJ, PLY, STL, GLB or glTF file")
     shape: Literal["sphere", "box", "plane", "hull"] | None = key(
         None,
@@ -40,8 +58,6 @@ class ObjectConfig(Section):
     )
     texture: File | None = key(None, "An image that replaces the file's materials and colours")
     color: Vector | None = key(None, "A linear `[r, g, b]` from 0 to 1 that replaces them")
-    roughness: Share | None = key(None, "From 0 to 1. By default, the file's")
-    metalness: Share | None = key(None, "From 0 to 1. By default, the file's")
     translation: Vector = key([0, 0, 0], "In scene units")
     rotation: Annotated[Any, shaped((3,), (3, 3))] = key(
         [0, 0, 0], "Degrees about x, then y, then z; or a 3x3 matrix"
@@ -62,41 +78,9 @@ class ObjectConfig(Section):
         return self
 
 
-class LightConfig(Section):
-    type: Literal["ambient", "directional", "point", "spot", "harmonic", "area", "environment"] = (
-        key(..., "Decides which of the other keys it takes")
-    )
-    intensity: Annotated[Any, shaped((), (3,))] | None = key(
-        None, "One number or three; 1 if omitted"
-    )
-    position: Vector | None = key(None, "In the world")
-    direction: Vector | None = key(None, "The way that the light travels")
-    exponent: Weight | None = key(None, "How narrow a spot's beam is; 1 if omitted")
-    falloff: bool | None = key(None, "False if a spot does not weaken with distance")
-    coefficients: Annotated[Any, shaped((9, 3))] | None = key(
-        None, "Nine harmonics of three colours"
-    )
-    size: Positive | None = key(None, "The side of an area light's square")
-    image: File | None = key(None, "An environment's latitude-longitude map")
-
-    @model_validator(mode="after")
-    def _keys_of_its_type(self) -> Self:
-        extras = {"spot": ("exponent", "falloff"), "area": ("size",), "environment": ("image",)}
-        keys = ("type", *names.LIGHT_KINDS[self.type], *extras.get(self.type, ()))
-        for name in type(self).model_fields:
-            given = getattr(self, name) is not None
-            if given and name not in keys:
-                raise KeyProblem(name, f"type {self.type} takes only {', '.join(keys[1:])}")
-            if not given and name in keys and name not in ("intensity", "exponent", "falloff"):
-                raise KeyProblem(name, f"type {self.type} needs this key")
-        if self.direction is not None and not any(self.direction):
-            raise KeyProblem("direction", "cannot be zero")
-        return self
-
-
 class RenderConfig(Section):
-    renderer: Literal["raster", "redner"] = key("raster", "rendopt's rasteriser, or real `redner`")
-    shading: Literal["albedo", "normals", "lit", "pathtraced"] = key(
+    renderer: Literal[*RENDERERS] = key("raster", "rendopt's own, or real `redner`")  # type: ignore[valid-type]
+    shading: Literal[*SHADINGS] = key(  # type: ignore[valid-type]
         "albedo",
         "`albedo`; `normals`, the world normal as (n + 1) / 2; `lit`; or `pathtraced`, on redner",
     )
@@ -110,16 +94,14 @@ class RenderConfig(Section):
 
     @model_validator(mode="after")
     def _within_the_renderer(self) -> Self:
-        if self.renderer == "raster" and self.samples not in (1, 4, 16):
-            raise KeyProblem("samples", f"must be 1, 4 or 16, not {self.samples}")
-        if self.renderer == "raster" and self.shading == "pathtraced":
-            raise KeyProblem("shading", "path tracing needs `renderer: redner`")
+        if problem := unsupported(self.renderer, self.shading, self.samples):
+            raise KeyProblem(*problem)
         return self
 
 
 def _file_safe(objects: dict[str, Any]) -> dict[str, Any]:
     """Names become parts of dotted names and of file names."""
-    seen = {names.CAMERAS}
+    seen = {CAMERAS}
     for name in objects:
         if not re.fullmatch(r"\w([\w -]{0,58}\w)?", name):
             raise KeyProblem(name, "a name is up to 60 letters, digits, spaces, '_' and '-'")
@@ -133,7 +115,7 @@ Objects = Annotated[dict[str, ObjectConfig], Field(min_length=1), AfterValidator
 
 
 def _enough_vertices(count: int) -> int:
-    if count < 20:
+    if count < 20:  # Fewer make hardly a closed shape, and leave no edge that may collapse.
         raise ValueError("must be at least 20")
     return count
 
@@ -149,12 +131,14 @@ class ParameterConfig(Section):
         "`search` tries all rotations. By default, the value as written",
     )
     lr: Positive | None = key(
-        None, "The largest step. That of a light's intensity or coefficients can grow a hundredfold"
+        None,
+        "The learning rate. That of a light's intensity or coefficients can grow a hundredfold",
     )
     bounds: Bounds | None = key(
         None,
-        "`[low, high]`; each is a number, an array or `null`. By default colours and finishes stay "
-        "within 0 to 1, and scale, focal length and intensity above 0. Rotations take none",
+        "`[low, high]`; each is a number, an array or `null`. By default colours, roughness and "
+        "metalness stay within 0 to 1, and scale, focal length and intensity above 0. Rotations "
+        "and poses take none",
     )
     smoothing: Weight | None = key(
         None,
@@ -186,7 +170,7 @@ def _loss_kind(value: Any) -> str:
 
 
 def _known_losses(losses: Any) -> Any:
-    """A function may be given without a weight."""
+    """Check the names of the losses, and write out a function that is given without a weight."""
     if not isinstance(losses, dict):
         return losses
     whole = {
@@ -194,16 +178,12 @@ def _known_losses(losses: Any) -> Any:
         for k, v in losses.items()
     }
     for name, value in whole.items():
-        if not isinstance(value, dict) and name not in names.LOSS_TARGETS:
-            raise KeyProblem(name, f"unknown loss; {suggestion(name, names.LOSS_TARGETS)}")
-        if isinstance(value, dict) and (
-            name in names.LOSS_TARGETS
-            or name in ("step", "stage", "seconds", "loss")
-            or not name.isidentifier()
-        ):
-            raise KeyProblem(
-                name, "a loss of your own needs a new name, of letters, digits and '_'"
-            )
+        if not isinstance(value, dict) and name not in LOSS_TARGETS:
+            raise KeyProblem(name, f"unknown loss; {suggestion(name, LOSS_TARGETS)}")
+        is_taken = name in (*LOSS_TARGETS, "step", "stage", "seconds", "loss")
+        if isinstance(value, dict) and (is_taken or not name.isidentifier()):
+            rule = "a loss of your own needs a new name, of letters, digits and '_'"
+            raise KeyProblem(name, rule)
     return whole
 
 
@@ -241,9 +221,10 @@ class StageConfig(Section):
         None,
         "A share of the full size or, above 1, the longer side. By default, coarse to fine",
     )
-    losses: Losses | None = key(None, "In place of the top level's")
+    losses: Losses | None = key(None, "This stage's losses. By default, the top level's")
     steps: Count | None = key(None, "By default, an even share of what the other stages leave")
-    batch: AtLeastOne | None = key(None, "In place of the top level's")
+    batch: AtLeastOne | None = key(None, "Views for each step. By default, the top level's")
+    polish: bool = key(False, "Whether this stage [polishes](shape.md#polishing) remeshed objects")
 
 
 class BakeConfig(Section):
@@ -305,20 +286,32 @@ class Config(Section):
     def planned_stages(self) -> list[StageConfig]:
         return self.stages or [StageConfig()]
 
-    def stage_steps(self, spent: int = 0) -> list[int]:
-        """For each stage and then for baking, after `spent` steps.
+    @property
+    def loss_names(self) -> set[str]:
+        """The losses that any stage is given. Those that are left to the default are not named."""
+        return {name for stage in self.planned_stages for name in stage.losses or self.losses or ()}
 
-        Stages without `steps` share what the others leave. All shrink alike to fit.
+    def stage_parameters(self, stage: StageConfig) -> list[str]:
+        """The parameters that a stage fits. Polishing moves only the vertices that are remeshed."""
+        names = stage.parameters or self.parameters
+        return [name for name in names if not stage.polish or self.parameters[name].remesh]
+
+    def stage_steps(self, spent: int = 0) -> list[int]:
+        """The steps of each stage and then of baking, once alignment has `spent` some.
+
+        Stages without `steps` share what the others leave, of which baking takes at most a third.
+        If they ask for more than there is, all shrink alike.
         """
-        given, most = self._given_steps, self.steps - spent
-        if None in given and self.bake is not None:
-            given[-1] = min(self.bake.steps, most // 3)
-        spare = max(most - sum(filter(None, given)), 0) // max(given.count(None), 1)
-        steps = [spare if own is None else own for own in given]
-        return steps if sum(steps) <= most else [own * most // sum(steps) for own in steps]
+        asked = self._asked_steps
+        budget = self.steps - spent
+        if None in asked and self.bake is not None:
+            asked[-1] = min(self.bake.steps, budget // 3)
+        share = max(budget - sum(filter(None, asked)), 0) // max(asked.count(None), 1)
+        steps = [share if count is None else count for count in asked]
+        return steps if sum(steps) <= budget else [count * budget // sum(steps) for count in steps]
 
     @property
-    def _given_steps(self) -> list[int | None]:
+    def _asked_steps(self) -> list[int | None]:
         baking = [] if self.bake is None else [self.bake.steps]
         return [*(stage.steps for stage in self.planned_stages), *baking]
 
@@ -326,6 +319,6 @@ class Config(Section):
     def _room_for_stages(self) -> Self:
         """Unless `steps` is given, it holds all the stages, with 200 for those that give none."""
         if "steps" not in self.model_fields_set:
-            given = self._given_steps
-            self.steps = sum(filter(None, given)) + self.steps * (None in given)
+            shared = self.steps if None in self._asked_steps else 0
+            self.steps = sum(filter(None, self._asked_steps)) + shared
         return self

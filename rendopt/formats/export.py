@@ -9,7 +9,8 @@ from PIL import Image
 from torch import Tensor
 
 from ..geometry.topology import group_equal_rows
-from ..scene.mesh import Material, Mesh
+from ..scene.material import Material
+from ..scene.mesh import Mesh
 from .gltf_materials import CLAMP_TO_EDGE, MATTE_SUFFIX, REPEAT
 from .images import save_image, to_bytes, to_srgb
 from .mtl import CLAMP_COMMENT
@@ -59,7 +60,7 @@ def _write_mtl(path: Path, mesh: Mesh) -> None:
         red, green, blue = _base_color(mesh, material).tolist()
         lines += [f"newmtl material{index}", f"Kd {red:.7g} {green:.7g} {blue:.7g}", "Ks 0 0 0"]
         if material.glossy:
-            lines += [f"Pr {material.finish[0]:.7g}", f"Pm {material.finish[1]:.7g}"]
+            lines.append("Pr {:.7g}\nPm {:.7g}".format(*material.gloss_factors))
         if material.texture is not None:
             statement = "map_Kd -clamp on" if all(material.clamps) else "map_Kd"
             lines.append(f"{statement} {names[material.texture]}")
@@ -110,8 +111,8 @@ def _primitive(mesh: Mesh, index: int) -> Any:
         name=f"material{index}{'' if material.glossy else MATTE_SUFFIX}",
         baseColorFactor=[*to_bytes(_base_color(mesh, material)), 255],
         baseColorTexture=None if texture is None else Image.fromarray(to_bytes(to_srgb(texture))),
-        roughnessFactor=float(material.finish[0]) if material.glossy else 1.0,
-        metallicFactor=float(material.finish[1]),
+        roughnessFactor=float(material.gloss_factors[0]) if material.glossy else 1.0,
+        metallicFactor=float(material.gloss_factors[1]),
         doubleSided=True,
     )
     visuals = visual.TextureVisuals(None if mesh.uvs is None else mesh.uvs[uv].numpy(), pbr)

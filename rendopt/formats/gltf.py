@@ -13,7 +13,8 @@ from torch import Tensor
 from .. import limits
 from ..errors import InputError
 from ..geometry.topology import Floats, Indices
-from ..scene.mesh import Material, Mesh
+from ..scene.material import Material
+from ..scene.mesh import Mesh
 from .gltf_file import GltfFile, Json
 from .gltf_materials import MaterialReader
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError, warn
 from ..geometry.topology import Floats
-from ..scene.mesh import Material
+from ..scene.material import Material
 from .decoders import open_image
 from .gltf_file import GltfFile, Json
 from .images import read_texture, to_linear_rgb

@@ -84,9 +84,10 @@ def read_color(path: Path, *, upright: bool = True) -> tuple[Tensor, Tensor | No
     return to_linear_rgb(pixels), _split_alpha(pixels)[1]
 
 
-def read_texture(path: Path) -> Tensor:
-    """Read linear (H, W, 3) colour. EXIF orientation is ignored: UVs refer to stored pixels."""
-    return to_linear_rgb(read_pixels(path, upright=False))
+def read_texture(path: Path, channels: int = 3, color_space: str = "srgb") -> Tensor:
+    """Read a linear (H, W, channels) texture. EXIF is ignored: UVs refer to the stored pixels."""
+    pixels = read_pixels(path, upright=False)
+    return (to_linear_rgb(pixels) if color_space == "srgb" else to_unit(pixels))[..., :channels]
 
 
 def read_mask(path: Path, *, upright: bool = True) -> Tensor:

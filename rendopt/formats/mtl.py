@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import warn
 from ..inputs import note
-from ..scene.mesh import Material
+from ..scene.material import Material
 from .asset_paths import resolve_texture
 
 CLAMP_COMMENT = "#clamp"

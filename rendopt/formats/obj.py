@@ -11,7 +11,8 @@ from torch import Tensor
 from .. import limits
 from ..errors import InputError, warn
 from ..geometry.topology import Floats, Indices
-from ..scene.mesh import Material, Mesh
+from ..scene.material import Material
+from ..scene.mesh import Mesh
 from .asset_paths import resolve_asset
 from .images import from_srgb, read_texture
 from .mtl import MtlMaterial, TextureMap, read_mtl

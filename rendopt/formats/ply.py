@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ..errors import InputError, warn
 from ..geometry.topology import Floats, Indices, group_equal_rows
-from ..scene.mesh import Material, Mesh
+from ..scene.material import Material
+from ..scene.mesh import Mesh
 from .asset_paths import resolve_texture
 from .images import from_srgb, read_texture
 from .ply_tables import Element, read_elements

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-def clusters(vertices: Tensor, cell: float) -> Tensor:
+def cluster_vertices(vertices: Tensor, cell: float) -> Tensor:
     """The (V,) cluster of each of (V, 3) vertices, on a grid whose cells are `cell` wide.
 
     Clusters are numbered from 0 without gaps.
@@ -15,7 +15,7 @@ def clusters(vertices: Tensor, cell: float) -> Tensor:
     return labels
 
 
-def means(values: Tensor, groups: Tensor) -> Tensor:
+def cluster_means(values: Tensor, groups: Tensor) -> Tensor:
     """The (G, C) mean of (V, C) values in each of the G clusters that (V,) `groups` names."""
     counts = torch.bincount(groups)[:, None]
     return values.new_zeros(len(counts), values.shape[1]).index_add_(0, groups, values) / counts

@@ -8,7 +8,7 @@ from .normals import TINY, face_normals
 from .sums import summed_neighbours, summed_normals
 
 
-class Rings:
+class OneRings:
     """The one-rings of a closed manifold with (F, 3) `faces`, in which every vertex is used.
 
     Positions are divided by `unit`, a length of about the mesh's size, so that areas stay within
@@ -39,7 +39,7 @@ class Rings:
         """The faces' (F, 3) unit normals."""
         return normalize(face_normals(vertices / self._unit, self.faces), eps=TINY)
 
-    def wherever_all(self, flags: Tensor) -> Tensor:
+    def all_faces(self, flags: Tensor) -> Tensor:
         """Bool (V, 1): whether the bool (F, 1) flag is set for all faces round a vertex."""
         lacking = (~flags).expand(-1, 3).reshape(-1).float()
         counts = lacking.new_zeros(len(self._valences)).index_add_(0, self.faces.ravel(), lacking)

@@ -14,7 +14,7 @@ CHART_PADDING = 4
 """Texels round each chart, so that bilinear lookups and the first mip levels do not mix charts."""
 
 
-def spread_(values: Tensor, weights: Tensor, doubt: float) -> Tensor:
+def pull_push_(values: Tensor, weights: Tensor, doubt: float) -> Tensor:
     """Fill and smooth a texture in place by pull-push interpolation, and return it.
 
     Each texel is blended with ever wider weighted means round it, and the less weight it has, the

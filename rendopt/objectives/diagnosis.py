@@ -28,7 +28,7 @@ VERTEX_SAMPLES, DEPTH_STRIDE = 2000, 7
 UNITS = "the mesh and the translation are probably in different units (mm and m); `scale` converts"
 
 
-class Trouble(NamedTuple):
+class Diagnosis(NamedTuple):
     """What is wrong with an object's start, in words for the user."""
 
     message: str
@@ -45,7 +45,7 @@ class Evidence(NamedTuple):
 
 
 @torch.no_grad()
-def diagnose(scene: Scene, name: str, pictures: dict[int, Picture]) -> Trouble | None:
+def diagnose(scene: Scene, name: str, pictures: dict[int, Picture]) -> Diagnosis | None:
     """The mildest trouble with an object's start, if it has some in every one of these views.
 
     `pictures` is by the index of the view. An orthographic view never has any trouble.
@@ -54,29 +54,29 @@ def diagnose(scene: Scene, name: str, pictures: dict[int, Picture]) -> Trouble |
     world = world[:: len(world) // VERTEX_SAMPLES + 1]
     troubles = []
     for view, picture in pictures.items():
-        camera, pose = scene.cameras[view], scene["cameras.pose"][view]
+        camera, pose = scene.cameras[view], scene.camera_from_world()[view]
         points = world @ pose[:3, :3].T + pose[:3, 3]
-        origin = pose[:3, :3] @ scene[f"{name}.translation"].double() + pose[:3, 3]
+        origin = pose[:3, :3] @ scene.placement(name)[1].double() + pose[:3, 3]
         seen = _evidence(scene, name, view, picture)
         if camera.orthographic or not (trouble := _trouble(points, origin, camera, seen)):
             return None
-        troubles.append(Trouble(f"'{name}' {trouble.message}", trouble.hopeless))
+        troubles.append(Diagnosis(f"'{name}' {trouble.message}", trouble.hopeless))
     return min(troubles, key=lambda trouble: trouble.hopeless, default=None)
 
 
 @torch.no_grad()
-def diagnose_size(scene: Scene, name: str, pictures: dict[int, Picture]) -> Trouble | None:
+def diagnose_size(scene: Scene, name: str, pictures: dict[int, Picture]) -> Diagnosis | None:
     """Check only an object's size against its masks and depths, for one that has no start."""
     for view, picture in pictures.items():
         seen = _evidence(scene, name, view, picture)
         seen_size = seen.angular_size * seen.depth
         if seen_size and (words := _too_large_or_small(scene.objects[name].size / seen_size)):
             cause = "the mesh and the depth are probably in different units; see `depth_scale`"
-            return Trouble(f"'{name}' is {words} for its mask at that depth: {cause}")
+            return Diagnosis(f"'{name}' is {words} for its mask at that depth: {cause}")
     return None
 
 
-def _trouble(points: Tensor, origin: Tensor, camera: Camera, seen: Evidence) -> Trouble | None:
+def _trouble(points: Tensor, origin: Tensor, camera: Camera, seen: Evidence) -> Diagnosis | None:
     """Examine an object's (N, 3) points and (3,) origin, in a perspective camera's space."""
     centre = (points.amin(0) + points.amax(0)) / 2
     diameter = 2 * float((points - centre).norm(dim=1).max())
@@ -84,34 +84,34 @@ def _trouble(points: Tensor, origin: Tensor, camera: Camera, seen: Evidence) -> 
     if behind.any() and origin.any() and diameter > GROSS_ERROR * float(origin.norm()):
         excess = diameter / float(origin.norm()) / (seen.angular_size or NEAR_SIZE)
         words = _too_large_or_small(excess)
-        return Trouble(f"is {words} for its distance, and swallows the camera: {UNITS}")
+        return Diagnosis(f"is {words} for its distance, and swallows the camera: {UNITS}")
     if behind.all():
-        return Trouble(
+        return Diagnosis(
             "is behind the camera: the pose may be inverted (R and t take the world to the camera, "
             "and an object's pose takes it to the world), or made for a camera that looks along -z"
         )
     if behind.any():
         # Within half its radius of the centre, the camera is inside the object and not beside it.
         if seen.angular_size and float(centre.norm()) < diameter / 4:
-            return Trouble("surrounds the camera: give it a start, or use `init: search`")
+            return Diagnosis("surrounds the camera: give it a start, or use `init: search`")
         return None
     angular_size = diameter / float(centre.norm())
     across = angular_size * float(camera.K[0, 0])
     if across < LEAST_PIXELS or seen.angular_size > GROSS_ERROR * angular_size:
         words = _too_large_or_small(angular_size / (seen.angular_size or FAR_SIZE)) or "too small"
-        return Trouble(f"is {words}, at {across:.2g} pixels across: {UNITS}")
+        return Diagnosis(f"is {words}, at {across:.2g} pixels across: {UNITS}")
     depth_ratio = float(centre[2]) / seen.depth if seen.depth else 1.0
     if _too_large_or_small(depth_ratio):
         depths = f"is at depth {centre[2]:.3g}, and the depth image at {seen.depth:.3g}"
         cause = f"`depth_scale` is probably about {_power_of_ten(depth_ratio):g} times off"
-        return Trouble(f"{depths}: they are in different units, and {cause}")
+        return Diagnosis(f"{depths}: they are in different units, and {cause}")
     pixels = camera.project(points)
     left, top = pixels.amin(0).tolist()
     if pixels.amax(0).min() < 0 or left > camera.width or top > camera.height:
         x, y = camera.project(centre).tolist()
         place = f"at pixel ({x:.0f}, {y:.0f}) of {camera.width}x{camera.height}"
         cause = "the pose may be inverted, or K may be for another size of image"
-        return Trouble(f"is out of frame, {place}: {cause}", hopeless=False)
+        return Diagnosis(f"is out of frame, {place}: {cause}", hopeless=False)
     return None
 
 

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..names import LOSS_TARGETS
+from ..rendering.capabilities import capabilities
 from ..rendering.raster.fused import ImageLoss, fused_losses, target_windows
-from ..rendering.raster.kernels.comparing import ABSOLUTE, ROBUST, SQUARED
+from ..rendering.raster.kernels.image_adjoint import ABSOLUTE, ROBUST, SQUARED
 from ..rendering.render import rasteriser_of
 from ..rendering.viewport import Viewport
 from ..scene.scene import Scene
+from .loss_names import LOSS_TARGETS
 from .targets import Targets
 
 PENALTIES = {
@@ -24,7 +25,7 @@ PENALTIES = {
 """The kernel's penalty for each loss on colours or normals. That on the mask is always squared."""
 
 
-class Fusion:
+class FusedLoss:
     """Takes the same terms as `image_loss`, times their weights, inside the rasteriser.
 
     The targets may give each pixel a weight w, as a (views, H, W) tensor. It multiplies the pixel's
@@ -39,7 +40,7 @@ class Fusion:
         images = {name: targets.images[LOSS_TARGETS[name]] for name in weights}
         self._windows = target_windows(list(images.values()))
         empty = torch.empty(0, device=scene.device)
-        pixel_weights = targets.images.get("trust")
+        pixel_weights = targets.pixel_weights
         shape = tuple(next(iter(images.values())).shape[:3])
         if pixel_weights is not None and pixel_weights.shape != shape:
             found = tuple(pixel_weights.shape)
@@ -78,7 +79,7 @@ class Fusion:
             for camera in scene.cameras
         )
         built_in = weights and weights.keys() <= {*PENALTIES, "mask"}
-        if scene.settings.renderer != "raster" or lit or not plain or not built_in:
+        if not capabilities(scene.settings.renderer).rasterizes or lit or not plain or not built_in:
             return None
         # A kernel would take a mask, or weights, of a single pixel for an empty array.
         single = any(image.shape[:3].numel() == 1 for image in targets.images.values())

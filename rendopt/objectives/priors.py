@@ -1,4 +1,4 @@
-"""Losses on the leaves themselves. Each is without units."""
+"""Priors: losses on the leaves themselves. Each is without units."""
 
 from collections.abc import Callable
 
@@ -6,43 +6,45 @@ import torch
 from torch import Tensor
 
 from ..scene.scene import Scene
-from .parameters import natural_scale
+
+Prior = Callable[[], Tensor]
 
 
-def distance(scene: Scene) -> Callable[[], Tensor]:
-    """The mean squared distance of each leaf from where it is now, in its natural scale."""
-    starts = {
-        name: (leaf.detach().clone(), natural_scale(scene, name))
-        for name, leaf in scene.leaves.items()
-    }
+def distance(scene: Scene) -> Prior:
+    """The mean squared distance of each leaf from where it is now, in its spec's `scale`."""
+    starts = [(leaf, leaf.detach().clone(), scene.scale_of(n)) for n, leaf in scene.leaves.items()]
 
     def loss() -> Tensor:
-        terms = [
-            ((scene.leaves[name] - start) / scale).square().mean()
-            for name, (start, scale) in starts.items()
-        ]
+        terms = [((leaf - start) / scale).square().mean() for leaf, start, scale in starts]
         return torch.stack(terms).sum()
 
     return loss
 
 
-def smoothness(scene: Scene) -> Callable[[], Tensor]:
-    """Mean squared differences between neighbours: strain along edges, and steps in colour."""
-    terms = [_roughness(scene, name) for name in scene.leaves]
+def smoothness(scene: Scene) -> Prior:
+    """The Dirichlet energy of the leaves that are fields over a surface."""
+    terms = [_dirichlet_energy(scene, name) for name in scene.leaves]
     return lambda: torch.stack([term() for term in terms]).sum()
 
 
-def _roughness(scene: Scene, name: str) -> Callable[[], Tensor]:
-    (owner, _, kind), leaf = name.rpartition("."), scene.leaves[name]
-    if kind == "texture":
+def _dirichlet_energy(scene: Scene, name: str) -> Prior:
+    """The mean squared difference between neighbouring texels, or along the edges of a mesh."""
+    owner, spec = scene.table[name]
+    leaf = scene.leaves[name]
+    if spec.domain == "texel":
         return lambda: torch.add(*(leaf.diff(dim=d).square().sum() for d in (0, 1))) / leaf.numel()
-    if not kind.startswith("vertex_"):
+    if spec.domain != "vertex":
         return lambda: leaf.new_zeros(())
     mesh = scene.objects[owner].mesh
-    first, second = mesh.faces.ravel(), mesh.faces.roll(1, dims=1).ravel()
+    starts, ends = mesh.faces.ravel(), mesh.faces.roll(1, dims=1).ravel()
 
-    def across_edges(values: Tensor) -> Tensor:
-        return (values.index_select(0, first) - values.index_select(0, second)).square().mean()
+    def along_edges(values: Tensor) -> Tensor:
+        return (values.index_select(0, starts) - values.index_select(0, ends)).square().mean()
 
-    unit = across_edges(mesh.vertices.detach()) if kind == "vertex_translation" else 1.0
-    return lambda: across_edges(leaf) / unit
+    # A displacement is measured against the edges' own length, which makes it a strain.
+    unit = along_edges(mesh.vertices.detach()) if spec.deform else 1.0
+    return lambda: along_edges(leaf) / unit
+
+
+PRIORS = {"smoothness": smoothness, "distance": distance}
+"""By name, what makes each prior from a scene at the start of a stage."""

@@ -24,7 +24,7 @@ def region(scene: Scene, view: int, names: Iterable[str], picture: Picture, marg
     that is out of frame or reaches behind the camera is left out. With nothing left, the box is the
     whole frame.
     """
-    camera, pose = scene.cameras[view], scene["cameras.pose"][view].float()
+    camera, pose = scene.cameras[view], scene.camera_from_world()[view].float()
     frame = torch.tensor([camera.width, camera.height], device=scene.device)
     masks = [picture.mask]
     corners = []
@@ -47,7 +47,7 @@ def region(scene: Scene, view: int, names: Iterable[str], picture: Picture, marg
     return left, top, right - left, bottom - top
 
 
-def shaped(box: Box, width: int, height: int) -> Box:
+def with_aspect(box: Box, width: int, height: int) -> Box:
     """The smallest box round `box`, with the same centre, whose aspect is `width` to `height`."""
     left, top, old_width, old_height = box
     zoom = max(old_width / width, old_height / height)

@@ -1,4 +1,4 @@
-"""What a scene's views should show."""
+"""Targets: the images and keypoints that a scene's views should show."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 
-from ..rendering.protocol import Rendering
 from ..rendering.viewport import Box
 
 KINDS = ("color", "mask", "depth", "normal")
@@ -17,23 +16,26 @@ KINDS = ("color", "mask", "depth", "normal")
 
 @dataclass(frozen=True)
 class Picture:
-    """What one view holds, at its own size. Each image is shaped as one view of a `Rendering`."""
+    """The target images of one view, at its own size. Any of them may be missing."""
 
     color: Tensor | None = None
-    """As it was taken: a mask does not blank its background."""
+    """(H, W, 3), linear. Unless it is `premultiplied`, it still has its background."""
     mask: Tensor | None = None
+    """(H, W): the share of each pixel that any object covers."""
     depth: Tensor | None = None
+    """(H, W): camera z in world units, and 0 where there is no measurement."""
     normal: Tensor | None = None
+    """(H, W, 3): world-space normals, premultiplied by the mask."""
     masks: dict[str, Tensor] = field(default_factory=dict)
-    """The visible part of each object."""
-    clear: bool = False
+    """By object, the (H, W) mask of its visible part."""
+    premultiplied: bool = False
     """Whether the colour is premultiplied by the mask, with no background behind it."""
 
     @property
     def images(self) -> dict[str, Tensor]:
-        """What a render should equal."""
+        """What a render should equal, by kind. Colour outside a mask is black."""
         images = {kind: image for kind in KINDS if (image := getattr(self, kind)) is not None}
-        if self.color is not None and self.mask is not None and not self.clear:
+        if self.color is not None and self.mask is not None and not self.premultiplied:
             # An edge pixel is mixed with the background already, so scaling it would darken it
             # twice. Premultiplied colour cannot exceed coverage: cap it there instead.
             mask = self.mask[..., None]
@@ -58,7 +60,7 @@ class Picture:
 
 
 def _resampled(images: dict[str, Tensor], resample: Callable[[Tensor], Tensor]) -> dict[str, Any]:
-    """Depth is averaged over the pixels that have one."""
+    """Each image through a linear filter. Depth is averaged over the pixels that have one."""
     made = {kind: resample(image) for kind, image in images.items()}
     if "depth" in made:
         made["depth"] = made["depth"] / resample((images["depth"] > 0).float()).clamp_min(1e-6)
@@ -77,19 +79,24 @@ class Keypoints(NamedTuple):
 
     view: int
     vertices: Tensor
+    """(n,): rows of the object's vertices."""
     pixels: Tensor
     """(n, 2), at the cameras' full size."""
 
 
 @dataclass(frozen=True)
 class Targets:
+    """The targets of all views, stacked as a `Rendering`'s images are."""
+
     images: dict[str, Tensor]
-    """Any of `color`, `mask`, `depth` and `normal`, shaped as in a `Rendering`; and `trust`, shaped
-    as a mask, which scales each pixel's error in colour or normal."""
+    """Any of `color`, `mask`, `depth` and `normal`."""
     known: dict[str, Tensor] = field(default_factory=dict)
     """For an image that only some views have: (views,), 1 for those and 0 for the rest."""
     keypoints: dict[str, list[Keypoints]] = field(default_factory=dict)
     """By object."""
+    pixel_weights: Tensor | None = None
+    """(views, H, W): what each pixel's error in colour or normal is multiplied by, before the loss
+    squares it or takes its magnitude."""
 
     @classmethod
     def stacked(cls, pictures: Iterable[Picture], count: int, width: int, height: int) -> Self:
@@ -108,30 +115,24 @@ class Targets:
         return cls(images, {kind: views for kind, views in known.items() if not views.all()})
 
     def resized(self, width: int, height: int) -> Self:
-        """Area averages."""
+        """The targets at another size, by area averages."""
 
         def pooled(image: Tensor) -> Tensor:
             planes = image.reshape(*image.shape[:3], -1).permute(0, 3, 1, 2)
             small = adaptive_avg_pool2d(planes, (height, width)).permute(0, 2, 3, 1)
             return small.reshape(len(image), height, width, *image.shape[3:]).contiguous()
 
-        return replace(self, images=_resampled(self.images, pooled))
+        weights = None if self.pixel_weights is None else pooled(self.pixel_weights)
+        return replace(self, images=_resampled(self.images, pooled), pixel_weights=weights)
 
     def of(self, views: list[int] | None) -> Self:
-        """The images of some views."""
+        """The targets of some views, or of all for None."""
         if views is None:
             return self
-        images, known = (
-            {name: t[views] for name, t in own.items()} for own in (self.images, self.known)
-        )
-        return replace(self, images=images, known=known)
-
-    def overlap(self, rendering: Rendering) -> Tensor:
-        """The areas of the masks' intersection and union. Zero if there are no masks."""
-        if "mask" not in self.images:
-            return rendering.mask.new_zeros(2)
-        target, mask = self.images["mask"], self.where_known("mask", rendering.mask)
-        return torch.stack([torch.minimum(mask, target).sum(), torch.maximum(mask, target).sum()])
+        images = {kind: image[views] for kind, image in self.images.items()}
+        known = {kind: flags[views] for kind, flags in self.known.items()}
+        weights = None if self.pixel_weights is None else self.pixel_weights[views]
+        return replace(self, images=images, known=known, pixel_weights=weights)
 
     def where_known(self, name: str, image: Tensor) -> Tensor:
         """An image, zeroed like its target in the views that lack one."""

@@ -1,143 +1,200 @@
-"""Adam with a schedule, bounds and smoothing: how the loop steps leaves unless told otherwise.
+"""Adam (Kingma and Ba 2015) with a schedule, bounds and preconditioners.
 
 The update is written out because `torch.optim` takes over a second to import its compiler.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from ..compute.backend import empty_like
 from ..errors import FitError
-from .preconditioners import smoothing_of
-from .records import Parameter
-from .schedule import Schedule, stride
+from .options import DEFAULTS, DescentOptions
+from .parameter import Parameter
+from .preconditioners import widening_after
+from .schedule import Schedule
 
-# A short memory: gradients of renders are nearly exact, and shrink fast as the fit closes in.
-BETAS = (0.6, 0.9)
-NOISY_BETAS = (0.9, 0.99)
-# Adam's usual 1e-8 is larger than the gradients of a scene in small units, and would stall it.
 EPSILON = 1e-18
-FEWEST_BUNDLED, LONGEST_BUNDLED = 4, 64
+"""Adam's usual 1e-8 is larger than the gradients of a scene in small units, and would stall it."""
+
+Iterate = dict[str, Tensor]
+"""A copy of all that an optimiser moves, by name."""
+
+
+class RolledBack(FitError):
+    """An optimiser gave up, and has set the leaves to an earlier iterate that is to be kept."""
 
 
 @dataclass
 class Moments:
+    """Adam's running means for one leaf, without bias correction."""
+
     mean: Tensor
     square: Tensor
+    """The mean square, which may have one column that serves all of a row's numbers."""
     count: int = 0
-    gain: Tensor | float = 1.0
-    """How much longer the steps have grown; see `stride`."""
+    growth: Tensor | float = 1.0
+    """The factor by which the step has grown while the leaf kept its direction."""
 
-    def velocity(self, gradient: Tensor, root: Tensor, betas: tuple[float, float]) -> Tensor:
-        """Take in a gradient, and return the share of its longest step that each number takes."""
-        scale = self.add(gradient, root, betas)
-        return self.mean / (scale * (1 - betas[0] ** self.count))
-
-    def add(self, gradient: Tensor, root: Tensor, betas: tuple[float, float]) -> Tensor:
-        """Take in a gradient and the root of its square, and return that of the mean square."""
+    def update(self, gradient: Tensor, magnitude: Tensor, betas: tuple[float, float]) -> Tensor:
+        """Take in a gradient and its magnitude, and return Adam's denominator, RMS plus epsilon."""
         self.count += 1
         self.mean.lerp_(gradient, 1 - betas[0])
-        self.square.mul_(betas[1]).addcmul_(root, root, value=1 - betas[1])
-        scale = torch.div(self.square, 1 - betas[1] ** self.count, out=empty_like(self.square))
-        return scale.sqrt_().add_(EPSILON)
+        self.square.mul_(betas[1]).addcmul_(magnitude, magnitude, value=1 - betas[1])
+        corrected = torch.div(self.square, 1 - betas[1] ** self.count, out=empty_like(self.square))
+        return corrected.sqrt_().add_(EPSILON)
 
-    def saved(self) -> tuple[Tensor, Tensor, int, Tensor | float]:
-        return self.mean.clone(), self.square.clone(), self.count, self.gain
+    def velocity(self, gradient: Tensor, magnitude: Tensor, betas: tuple[float, float]) -> Tensor:
+        """As `update`, but return Adam's step for a learning rate of 1. It points uphill."""
+        rms = self.update(gradient, magnitude, betas)
+        return self.mean / (rms * (1 - betas[0] ** self.count))
 
+    def state(self, row: Any = ...) -> dict[str, Any]:
+        """A checkpoint's copy of these moments, or of one row of a stacked group's."""
+        return {
+            "mean": self.mean[row].clone(),
+            "mean_square": self.square[row].clone(),
+            "count": self.count,
+            "growth": self.growth[row] if isinstance(self.growth, Tensor) else self.growth,
+        }
 
-class _Bundle(NamedTuple):
-    """Short vectors that are stepped as the rows of one tensor, since each call to torch costs."""
-
-    names: list[str]
-    lr: Tensor
-
-
-def _bundles(parameters: dict[str, Parameter]) -> dict[str, _Bundle]:
-    alike: dict[Any, list[str]] = {}
-    for name, own in parameters.items():
-        if (leaf := own.leaf).ndim == 1 and len(leaf) <= LONGEST_BUNDLED:
-            key = len(leaf), leaf.dtype, leaf.device, own.decay, own.longest
-            alike.setdefault(key, []).append(name)
-    return {
-        names[0]: _Bundle(
-            names, parameters[names[0]].leaf.new_tensor([[parameters[own].lr] for own in names])
-        )
-        for names in alike.values()
-        if len(names) >= FEWEST_BUNDLED
-    }
+    @classmethod
+    def load(cls, state: dict[str, Any]) -> Self:
+        return cls(state["mean"], state["mean_square"], state["count"], state["growth"])
 
 
 class Adam:
-    def __init__(self, parameters: dict[str, Parameter], noisy: bool = False) -> None:
-        self.parameters, self.noisy = parameters, noisy
-        self.betas = NOISY_BETAS if noisy else BETAS
+    """Steps named parameters along their `.grad`.
+
+    Short vectors of one kind are stacked and stepped as the rows of one tensor, since each call to
+    torch has a fixed cost. Such a group goes by the name of its first member.
+
+    Args:
+        noisy: Whether the objective is random. The memory is then longer, and steps do not grow.
+    """
+
+    def __init__(
+        self, parameters: dict[str, Parameter], noisy: bool, options: DescentOptions = DEFAULTS
+    ) -> None:
+        self.parameters = parameters
         self.moments: dict[str, Moments] = {}
-        """A bundle's are under the name of its first leaf."""
-        self._limits = {name: own.limits(name) for name, own in parameters.items()}
-        self._bundles = _bundles(parameters)
-        bundled = {name for own in self._bundles.values() for name in own.names}
-        self._alone = [name for name in parameters if name not in bundled]
+        self.groups = _groups(parameters, options)
+        self._noisy = noisy
+        self._options = options
+        self._limits = {name: parameter.limits(name) for name, parameter in parameters.items()}
+        self._group_rates = {
+            first: parameters[first].leaf.new_tensor([[parameters[name].lr] for name in names])
+            for first, names in self.groups.items()
+        }
+        grouped = {name for names in self.groups.values() for name in names}
+        self._ungrouped = [name for name in parameters if name not in grouped]
 
     @torch.no_grad()
-    def step(self, schedule: Schedule) -> None:
-        for name in self._alone:
+    def step(self, schedule: Schedule, widening: float | None) -> None:
+        """Update the leaves in place. A `widening` of None follows the count of steps."""
+        for name in self._ungrouped:
             if (leaf := self.parameters[name].leaf).grad is not None:
-                leaf.add_(self._change(name, leaf.grad, schedule))
-        for name, bundle in self._bundles.items():
-            leaves = [self.parameters[own].leaf for own in bundle.names]
+                leaf.add_(self._update(name, leaf.grad, schedule, widening))
+        for first, names in self.groups.items():
+            leaves = [self.parameters[name].leaf for name in names]
             rows = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
-            changes = self._change(name, torch.stack(rows), schedule)
-            for leaf, change in zip(leaves, changes.unbind(), strict=True):
+            updates = self._update(first, torch.stack(rows), schedule, widening)
+            for leaf, update in zip(leaves, updates.unbind(), strict=True):
                 if leaf.grad is not None:
-                    leaf.add_(change)
+                    leaf.add_(update)
         self.project()
 
-    def _change(self, name: str, gradient: Tensor, schedule: Schedule) -> Tensor:
-        own, bundle = self.parameters[name], self._bundles.get(name)
+    def _update(
+        self, name: str, grad: Tensor, schedule: Schedule, widening: float | None
+    ) -> Tensor:
+        """What to add to one leaf, or to a stacked group."""
+        parameter = self.parameters[name]
         if name not in self.moments:
-            self.moments[name] = Moments(torch.zeros_like(gradient), torch.zeros_like(gradient))
-        moments, factor = self.moments[name], schedule.factor(own.decay)
-        if own.longest and moments.count and not self.noisy:
-            most, axis = own.longest / factor, None if bundle is None else 1
-            moments.gain = stride(moments.gain, most, gradient, moments.mean, axis)
-        smoothing = smoothing_of(own.leaf)
-        amount = 0.0 if smoothing is None else smoothing.amount_after(moments.count)
-        if smoothing is not None:
-            gradient = smoothing.gradient(gradient, amount)
-        scale = moments.add(gradient, gradient, self.betas)
-        size = (bundle or own).lr * (-factor / (1 - self.betas[0] ** moments.count)) * moments.gain
-        change = torch.div(moments.mean, scale, out=empty_like(scale)).mul_(size)
-        return change if smoothing is None else smoothing.step(change, scale, 0.0, amount)
+            self.moments[name] = Moments(torch.zeros_like(grad), torch.zeros_like(grad))
+        moments = self.moments[name]
+        factor = schedule.lr_factor(parameter.decay)
+        if parameter.max_growth and moments.count and not self._noisy:
+            moments.growth = self._grown(name, grad).clamp_(
+                1, max(1, parameter.max_growth / factor)
+            )
+        widening = widening or widening_after(moments.count)
+        if preconditioner := parameter.preconditioner:
+            grad = preconditioner.gradient(grad, widening)
+        betas = self._options.noisy_betas if self._noisy else self._options.betas
+        rms = moments.update(grad, grad, betas)
+        lr = self._group_rates.get(name, parameter.lr)
+        size = lr * (-factor / (1 - betas[0] ** moments.count)) * moments.growth
+        update = torch.div(moments.mean, rms, out=empty_like(rms)).mul_(size)
+        return preconditioner.step(update, rms, 0.0, widening) if preconditioner else update
+
+    def _grown(self, name: str, grad: Tensor) -> Tensor:
+        """The next `growth`: larger while a leaf keeps its direction, so a far start arrives."""
+        moments, options = self.moments[name], self._options
+        axis = 1 if name in self.groups else None
+        new, old = grad.double(), moments.mean.double()
+        norms = vector_norm(new, dim=axis, keepdim=True) * vector_norm(old, dim=axis, keepdim=True)
+        agrees = (new * old).sum(axis, keepdim=True) > options.same_direction * norms
+        return moments.growth * torch.where(
+            agrees, options.growth, options.growth**-options.backoff
+        )
 
     @torch.no_grad()
     def project(self) -> None:
-        for name, own in self.parameters.items():
+        """Clamp the leaves to their bounds, and raise `FitError` if one is not finite."""
+        for name, parameter in self.parameters.items():
             if (limits := self._limits[name]) is not None:
-                own.leaf.clamp_(*limits)
-            if not math.isfinite(own.leaf.sum()):
+                parameter.leaf.clamp_(*limits)
+            if not math.isfinite(parameter.leaf.sum()):
                 raise FitError(f"{name} is NaN or infinite")
 
     def restart(self) -> None:
+        """Drop the momentum, since another objective follows."""
         for moments in self.moments.values():
             moments.mean.zero_()
 
-    def values(self) -> Any:
-        return {
-            name: empty_like(own.leaf).copy_(own.leaf.detach())
-            for name, own in self.parameters.items()
-        }
+    def iterate(self) -> Iterate:
+        """A copy of the leaves, for `restore`."""
+        leaves = {name: parameter.leaf.detach() for name, parameter in self.parameters.items()}
+        return {name: empty_like(leaf).copy_(leaf) for name, leaf in leaves.items()}
 
     @torch.no_grad()
-    def restore(self, values: Any) -> None:
-        for name, own in self.parameters.items():
-            own.leaf.copy_(values[name])
+    def restore(self, iterate: Iterate) -> None:
+        for name, parameter in self.parameters.items():
+            parameter.leaf.copy_(iterate[name])
 
-    def state(self) -> Any:
-        return {name: own.saved() for name, own in self.moments.items()}
+    def state(self) -> dict[str, dict[str, Any]]:
+        """A checkpoint's `optimizer`: each parameter's own moments, however they are grouped."""
+        state = {name: moments.state() for name, moments in self.moments.items()}
+        for first in self.groups.keys() & self.moments.keys():
+            rows = enumerate(self.groups[first])
+            state |= {name: self.moments[first].state(row) for row, name in rows}
+        return state
 
-    def load(self, state: Any) -> None:
-        self.moments = {name: Moments(*saved) for name, saved in state.items()}
+    def load(self, state: dict[str, dict[str, Any]]) -> None:
+        self.moments = {name: Moments.load(saved) for name, saved in state.items()}
+        for first in self.groups.keys() & state.keys():
+            rows = [self.moments.pop(name) for name in self.groups[first]]
+            means = torch.stack([row.mean for row in rows])
+            squares = torch.stack([row.square for row in rows])
+            growths = [row.growth for row in rows if isinstance(row.growth, Tensor)]
+            growth = torch.stack(growths) if growths else 1.0
+            self.moments[first] = Moments(means, squares, rows[0].count, growth)
+
+
+def _groups(parameters: dict[str, Parameter], options: DescentOptions) -> dict[str, list[str]]:
+    """The names of the leaves that can be stacked, under the first name of each group."""
+    alike: dict[Any, list[str]] = {}
+    for name, parameter in parameters.items():
+        leaf = parameter.leaf
+        if (
+            leaf.ndim == 1
+            and len(leaf) <= options.max_group_length
+            and not parameter.preconditioner
+        ):
+            key = len(leaf), leaf.dtype, leaf.device, parameter.decay, parameter.max_growth
+            alike.setdefault(key, []).append(name)
+    return {names[0]: names for names in alike.values() if len(names) >= options.min_group}

@@ -21,6 +21,7 @@ _CAUSES: dict[str | tuple[str, ...], tuple[str, str]] = {
         "{name} = rendopt.leaf({name}), after the assignment",
     ),
 }
+"""By the start of an autograd node's name: what made the tensor, and the line that mends it."""
 
 
 def leaf(
@@ -36,32 +37,31 @@ def leaf(
         dtype: By default that of `like` or of a floating-point tensor, and else torch's default.
     """
     try:
-        start = torch.as_tensor(
-            value, dtype=None if isinstance(value, Tensor) else torch.float64
-        ).detach()
+        start = value if isinstance(value, Tensor) else torch.as_tensor(value, dtype=torch.float64)
         start = start if like is None else start.expand_as(like)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"cannot make a leaf of this value: {error}") from error
-    model = like if like is not None else value if isinstance(value, Tensor) else torch.empty(0)
-    own = model.dtype if model.is_floating_point() else torch.get_default_dtype()
-    template = torch.empty(start.shape, device=device or model.device, dtype=dtype or own)
+    if like is None:
+        like = value if isinstance(value, Tensor) else torch.empty(0)
+    dtype = dtype or (like.dtype if like.is_floating_point() else torch.get_default_dtype())
+    template = torch.empty(start.shape, device=device or like.device, dtype=dtype)
     made = torch.full_like(template, 0.0, requires_grad=True)
-    made.detach().copy_(start)
+    made.detach().copy_(start.detach())
     return made
 
 
 def check_leaf(name: str, tensor: Any) -> None:
     """Refuse what an optimiser cannot step, with the cause and the line that mends it."""
     variable = name if name.isidentifier() else "x"
-    mend = f"{variable} = rendopt.leaf({variable})"
+    fix = f"{variable} = rendopt.leaf({variable})"
     if not isinstance(tensor, Tensor) or not tensor.requires_grad:
         what = "does not require a gradient" if isinstance(tensor, Tensor) else "is not a tensor"
-        raise InputError(f"'{name}' {what}. Use: {mend}")
+        raise InputError(f"'{name}' {what}. Use: {fix}")
     if tensor.grad_fn is None:
         return
     operation = tensor.grad_fn.name().split("::")[-1].partition("Backward")[0]
     cause = f"the operation {operation}"
     for kinds, (words, line) in _CAUSES.items():
         if operation.startswith(kinds):
-            cause, mend = words, line.format(name=variable)
-    raise InputError(f"'{name}' is not a leaf: it is the result of {cause}. Use: {mend}")
+            cause, fix = words, line.format(name=variable)
+    raise InputError(f"'{name}' is not a leaf: it is the result of {cause}. Use: {fix}")

@@ -1,23 +1,25 @@
-"""The loop as users call it: on an objective and leaves of their own."""
+"""`rendopt.minimize`: the loop of a fit, on any objective and any leaves."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from ..errors import InputError, suggestion
+from ..errors import FitError, InputError, suggestion, within_memory
 from .adam import Adam
+from .hooks import ATTACHED
 from .leaves import check_leaf
-from .loop import Descent
-from .records import Objective, Observer, Outcome, Parameter, Stage, Step
+from .loop import Descent, Level, LossFunction
+from .parameter import Parameter
+from .records import Observer, Outcome, Step
 from .schedule import Schedule
 
 
 def minimize(
-    objective: Objective,
+    objective: LossFunction,
     parameters: Mapping[str, Tensor | Parameter | nn.Module],
     *,
     steps: int = 200,
@@ -27,7 +29,6 @@ def minimize(
     frozen: Sequence[nn.Module] = (),
     noisy: bool = False,
     early_stop: bool = True,
-    stages: Sequence[Stage] = (),
     observers: Sequence[Observer] = (),
 ) -> Outcome:
     """Step Adam on leaf tensors with a decaying step size, and leave them at their best values.
@@ -36,17 +37,18 @@ def minimize(
     Both keep the best values so far. No tensor but the parameters gets a gradient.
 
     Args:
+        objective: Returns one number, or a dict of named terms to add up.
         parameters: Leaves by name. A module stands for its trainable parameters, and a `Parameter`
             gives a leaf its own step size.
         steps: The most updates to make.
-        lr: The largest step of the others.
+        lr: The learning rate of the leaves that have none of their own.
         bounds: (low, high) by name. Leaves are clamped in place after every step.
         stop: Called with each `Step`. Once it is true, the fit ends on the values of that step.
         frozen: Modules to hold in eval mode and without gradients, and then put back as they were.
         noisy: For an objective that is random or carries state: it is called once a step, all steps
             are taken, and the last values are kept.
         early_stop: Whether a stalled loss hastens the decay, and so ends the fit early.
-        stages: Objectives to use before the real one, in order.
+        observers: Objects whose ``observe(step)`` is called at every step.
     """
     named = dict(_named(parameters, lr))
     if not named or steps < 0:
@@ -55,32 +57,47 @@ def minimize(
         if name not in named:
             raise InputError(f"bounds are given for '{name}'; {suggestion(name, named)}")
         named[name] = replace(named[name], bounds=limits)
-    stages = [*stages, Stage(objective, math.inf, noisy)]
-    adam = Adam(named, any(stage.noisy for stage in stages))
+    levels = [Level(objective, noisy=noisy)]
+    descent = Descent(levels, Adam(named, noisy), Schedule(steps, early_stop))
     with ExitStack() as stack:
         for module in frozen:
             stack.enter_context(_frozen(module))
         for observer in observers:
             if isinstance(observer, AbstractContextManager):
                 stack.enter_context(observer)
-        return Descent(stages, adam, Schedule(steps, early_stop), observers, stop).run()
+        try:
+            with within_memory():
+                for step in filter(None, descent.run()):
+                    for observer in observers:
+                        observer.observe(step)
+                    with torch.no_grad():
+                        if stop is not None and stop(step):
+                            losses = descent.first_loss, step.loss
+                            return Outcome("stopped", step.index, step.seconds, *losses)
+        except (FitError, KeyboardInterrupt) as error:
+            outcome = descent.result()
+            return outcome.cut_short(error, outcome.steps)
+        return descent.result()
 
 
 def _named(parameters: Mapping[str, Any], lr: float) -> Iterator[tuple[str, Parameter]]:
+    """Each leaf as a `Parameter`. One that `Scene.leaf` made brings its preconditioner along."""
     if not isinstance(parameters, Mapping):
         raise InputError('parameters go by name, as in {"x": x}')
     for name, value in parameters.items():
         if isinstance(value, nn.Module):
-            trainable = {key: own for key, own in value.named_parameters(name) if own.requires_grad}
-            yield from _named(trainable, lr)
+            weights = value.named_parameters(name)
+            yield from _named({key: leaf for key, leaf in weights if leaf.requires_grad}, lr)
         else:
             parameter = value if isinstance(value, Parameter) else Parameter(value, lr)
             check_leaf(name, parameter.leaf)
-            yield name, parameter
+            preconditioner = parameter.preconditioner or ATTACHED.get(parameter.leaf)
+            yield name, replace(parameter, preconditioner=preconditioner)
 
 
 @contextmanager
 def _frozen(module: nn.Module) -> Iterator[None]:
+    """Hold a module in eval mode and without gradients, and then put it back as it was."""
     modes = {part: part.training for part in module.modules()}
     trainable = [weights for weights in module.parameters() if weights.requires_grad]
     try:

@@ -1,93 +1,52 @@
-"""What goes into the loop, and what comes out of it."""
+"""What a fit reports: a `Step` to its observers as it runs, and an `Outcome` at its end."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
-
-import torch
-from torch import Tensor
-
-from ..errors import InputError
-
-Objective = Callable[[], Tensor | Mapping[str, Tensor]]
-"""Computes a scalar loss, or named terms whose sum is the loss."""
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, Self
 
 Status = Literal["converged", "finished", "stopped", "stuck", "failed", "interrupted"]
 
-
-@dataclass(frozen=True)
-class Parameter:
-    """A leaf, and how to step it."""
-
-    leaf: Tensor
-    lr: float = 0.01
-    decay: float = 1e-3
-    """The last step size, as a share of the first."""
-    bounds: tuple[Any, Any] | None = None
-    """The lowest and highest value: each a number, an array, or None for no limit."""
-    longest: float = 1.0
-    """While the leaf keeps going one way, its step grows, up to this many times `lr`. 0: never."""
-
-    def limits(self, name: str) -> tuple[Tensor, Tensor] | None:
-        """The bounds as tensors, checked against the leaf."""
-        if self.bounds is None:
-            return None
-        low, high = (
-            torch.as_tensor(open_end if bound is None else bound).to(self.leaf)
-            for bound, open_end in zip(self.bounds, (-math.inf, math.inf), strict=True)
-        )
-        for bound in (low, high):
-            try:
-                bound.expand_as(self.leaf)
-            except RuntimeError:
-                shape = tuple(self.leaf.shape)
-                raise InputError(
-                    f"each bound of {name} must be a number, or fit shape {shape}"
-                ) from None
-        if (low > high).any():
-            raise InputError(f"the lower bound of {name} is above the upper one")
-        return low, high
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A cheaper or smoother stand-in for the objective, used until `until` of the fit is done."""
-
-    objective: Objective
-    until: float
-    noisy: bool = False
-    """Whether its losses are random, so that the latest iterate counts as the best."""
-    memory: list[Any] = field(default_factory=list)
-    """What the objective carries from call to call, which a checkpoint then holds too."""
-    steady: bool = False
-    """Whether every call does the same work on the same tensors, so that a GPU can replay it."""
+CUT_SHORT = ("failed", "interrupted")
+"""The statuses of a fit that did not reach its end, and that can be resumed."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """The state after `index` updates. While observers see it, the leaves hold that state."""
+    """The state of a fit after `index` updates. While observers see it, the leaves hold it."""
 
     index: int
     stage: int
+    """Counts the changes of objective: it goes up at each stage, and at each pyramid level within
+    one. Losses are comparable only while it stays the same."""
     progress: float
+    """How much of the fit is done, from 0 to 1."""
     seconds: float
+    """The time since the first update."""
     loss: float
     terms: dict[str, float]
+    """The weighted terms that add up to `loss`, by name."""
 
 
 class Observer(Protocol):
-    """One that is also a context manager is entered for the length of the loop."""
+    """Is shown every step. `minimize` enters one that is also a context manager for the fit."""
 
     def observe(self, step: Step) -> None: ...
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a fit ended. Both losses are those of the full objective, at full resolution."""
+
     status: Status
     steps: int
     seconds: float
     first_loss: float
     final_loss: float
-    """Of the iterate that the leaves hold. Both losses are the full objective's."""
+    """The loss at the values that the leaves now hold."""
     message: str = ""
+    """Why the fit went wrong, if it did."""
+
+    def cut_short(self, error: BaseException, step: int) -> Self:
+        """This outcome, for a fit that Ctrl-C or a `FitError` ended at the given step."""
+        if isinstance(error, KeyboardInterrupt):
+            return replace(self, status="interrupted", message=f"interrupted at step {step}")
+        return replace(self, status="failed", message=f"at step {step}, {error}")

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..geometry.directions import unit
 from ..geometry.normals import face_normals
-from ..rendering.lighting import unit
 from ..rendering.raster.fragments import Fragments
 from ..rendering.render import rasterize, render
 from ..scene.settings import RenderSettings

@@ -9,10 +9,10 @@ from torch.nn.functional import adaptive_avg_pool2d
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..errors import InputError
-from ..rendering.redner.describe import flipped
+from ..rendering.redner.describe import flip_v
 from ..scene.camera import Camera as CoreCamera
 from ..scene.instance import SceneObject
-from ..scene.mesh import Material as CoreMaterial
+from ..scene.material import Material as CoreMaterial
 from ..scene.mesh import Mesh
 from ..scene.scene import Scene as CoreScene
 from ..scene.settings import RenderSettings
@@ -85,7 +85,7 @@ def to_core_mesh(shape: Shape | Object, vertices: Tensor, material: Material) ->
         uvs, uv_faces = uv_attribute(shape)
         scale = (1.0, 1.0) if constant or albedo.uv_scale is None else (*albedo.uv_scale.tolist(),)
         fields["uvs"] = _cached(
-            uvs, (device, scale), lambda: flipped(uvs.to(vertices) * vertices.new_tensor(scale))
+            uvs, (device, scale), lambda: flip_v(uvs.to(vertices) * vertices.new_tensor(scale))
         )
         fields["uv_faces"] = indices(uv_faces)
     if material.use_vertex_color:

@@ -14,7 +14,7 @@ from ..formats import export, images
 from ..formats.mtl import MtlMaterial
 from ..formats.obj import ABSENT, parse_obj
 from ..geometry.topology import Indices, group_equal_rows
-from ..rendering.redner.describe import flipped
+from ..rendering.redner.describe import flip_v
 from .convert import to_core_mesh
 from .device import get_device
 from .scene import Material, Object, Shape
@@ -83,7 +83,7 @@ def load_obj(
     emissions = {name: material.numbers.get("ke", ()) for name, material in used.items()}
     lights = {name: torch.tensor(rgb) for name, rgb in emissions.items() if any(rgb)}
     if flip_tex_coords:
-        obj.uvs = flipped(torch.from_numpy(obj.uvs[0])).numpy(), obj.uvs[1]
+        obj.uvs = flip_v(torch.from_numpy(obj.uvs[0])).numpy(), obj.uvs[1]
     attributes = (obj.positions, obj.uvs, obj.normals)
     meshes = []
     for group, material in enumerate(obj.materials if obj_group else obj.materials[-1:]):
@@ -136,7 +136,7 @@ def save_obj(shape: Object | Shape, filename: str | Path, flip_tex_coords: bool 
     material = shape.material if isinstance(shape, Object) else Material(torch.full((3,), 0.5))
     mesh = to_core_mesh(shape, shape.vertices.cpu(), material)
     if mesh.uvs is not None and not flip_tex_coords:
-        mesh = replace(mesh, uvs=flipped(mesh.uvs))
+        mesh = replace(mesh, uvs=flip_v(mesh.uvs))
     if shape.normals is not None:
         faces = shape.indices if shape.normal_indices is None else shape.normal_indices
         mesh = replace(mesh, normals=shape.normals.cpu(), normal_faces=faces.long().cpu())

@@ -1,29 +1,16 @@
-"""Turns scenes into images."""
+"""`render` and `rasterize`: a scene's images, and its samples for shading in torch."""
+
+from pkgutil import resolve_name
 
 from .. import limits
-from ..errors import InputError, suggestion
-from ..names import check_lights
+from ..errors import InputError
+from ..scene.lights import check_lights
 from ..scene.scene import Scene
-from .lighting import Gloss, illuminate
+from .capabilities import capabilities, unsupported
 from .protocol import Renderer, Rendering
-from .raster import Fragments, Rasteriser
-from .redner import Redner
+from .raster import Rasteriser
+from .raster.fragments import Fragments
 from .viewport import Viewport
-
-__all__ = [
-    "Fragments",
-    "Gloss",
-    "Rendering",
-    "Viewport",
-    "illuminate",
-    "rasteriser_of",
-    "rasterize",
-    "rasterize_through",
-    "render",
-    "render_through",
-]
-
-RENDERERS: dict[str, type[Renderer]] = {"raster": Rasteriser, "redner": Redner}
 
 
 def render(
@@ -44,18 +31,17 @@ def render(
 
 
 def render_through(scene: Scene, viewport: Viewport) -> Rendering:
-    check_lights(scene.settings.shading, {name: light.type for name, light in scene.lights.items()})
-    limits.check_samples(
-        len(viewport.poses), viewport.width, viewport.height, scene.settings.samples
-    )
+    """As `render`, through the cameras of a viewport."""
+    settings = scene.settings
+    check_lights(settings.shading, {name: type(light) for name, light in scene.lights.items()})
+    _check(viewport, settings.renderer, settings.shading, settings.samples)
     rendering = _renderer_of(scene).render(scene, viewport)
-    if (film := viewport.film) is None:
+    if viewport.resampling is None:
         return rendering
+    resample = viewport.resampling
+    images = resample(rendering.color), resample(rendering.mask)
     return Rendering(
-        film(rendering.color),
-        film(rendering.mask),
-        lambda: film(rendering.premultiplied_depth),
-        lambda: film(rendering.normal),
+        *images, lambda: resample(rendering.premultiplied_depth), lambda: resample(rendering.normal)
     )
 
 
@@ -71,13 +57,19 @@ def rasterize(
 
 
 def rasterize_through(scene: Scene, viewport: Viewport) -> Fragments:
-    limits.check_samples(
-        len(viewport.poses), viewport.width, viewport.height, scene.settings.samples
-    )
+    """As `rasterize`, through the cameras of a viewport."""
+    _check(viewport, "raster", "albedo", scene.settings.samples)
     return rasteriser_of(scene).fragments(scene, viewport)
 
 
+def _check(viewport: Viewport, renderer: str, shading: str, samples: int) -> None:
+    if problem := unsupported(renderer, shading, samples):
+        raise InputError(" ".join(problem))
+    limits.check_samples(len(viewport.poses), viewport.width, viewport.height, samples)
+
+
 def rasteriser_of(scene: Scene) -> Rasteriser:
+    """The rasteriser that serves a scene, whichever renderer its settings name."""
     rasteriser: Rasteriser = scene.cache.setdefault("raster", Rasteriser())
     return rasteriser
 
@@ -85,9 +77,7 @@ def rasteriser_of(scene: Scene) -> Rasteriser:
 def _renderer_of(scene: Scene) -> Renderer:
     """The scene's renderer, made on first use."""
     name = scene.settings.renderer
-    if name not in RENDERERS:
-        raise InputError(f"unknown renderer '{name}'; {suggestion(name, RENDERERS)}")
     if name not in scene.cache:
-        scene.cache[name] = RENDERERS[name]()
+        scene.cache[name] = resolve_name(capabilities(name).implementation)()
     renderer: Renderer = scene.cache[name]
     return renderer

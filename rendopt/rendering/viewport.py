@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..names import CAMERAS
 from ..scene.camera import Camera
+from ..scene.parameters import CAMERAS
 from ..scene.scene import Scene
 from .lens_resampling import LensResampling, enclosing_pinholes
 
@@ -33,7 +33,7 @@ class Viewport:
     width: int
     height: int
     orthographic: bool
-    film: LensResampling | None = None
+    resampling: LensResampling | None = None
     """What turns the pinhole images into the real cameras', if those have lenses or other sizes."""
     _by_grid: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
 
@@ -52,15 +52,15 @@ class Viewport:
         the smallest that holds them all. The canvas is scaled to `width` and `height`. If only one
         of those is given, the other keeps the aspect ratio.
         """
-        written = scene.written_poses, scene.written_intrinsics
-        fixed = not any(name.startswith(f"{CAMERAS}.") for name in scene.bound)
-        tracked = any(tensor.requires_grad for tensor in written)
+        defaults = scene.default_poses, scene.default_intrinsics
+        fixed = not any(scene.table[name][0] == CAMERAS for name in scene.bound)
+        tracked = any(tensor.requires_grad for tensor in defaults)
         if not fixed or tracked or torch.is_inference_mode_enabled():
             return cls._build(scene, views, width, height, canvas)
-        key = id(written[0]), views and tuple(views), width, height, canvas
+        key = id(defaults[0]), views and tuple(views), width, height, canvas
         if scene.cache.get("viewport", (None,))[0] != key:
             # The poses are kept too, so that no other tensor can take their id.
-            scene.cache["viewport"] = key, cls._build(scene, views, width, height, canvas), written
+            scene.cache["viewport"] = key, cls._build(scene, views, width, height, canvas), defaults
         viewport: Self = scene.cache["viewport"][1]
         return viewport
 
@@ -84,15 +84,15 @@ class Viewport:
         if all(size == full for size in sizes):
             return viewport
         extents = torch.tensor(sizes) * torch.tensor([width / full[0], height / full[1]])
-        resampling = viewport.film or LensResampling(width, height)
-        return replace(viewport, film=replace(resampling, extents=extents.to(scene.device)))
+        resampling = viewport.resampling or LensResampling(width, height)
+        return replace(viewport, resampling=replace(resampling, extents=extents.to(scene.device)))
 
     @classmethod
     def cropped(
         cls, scene: Scene, views: Views, boxes: Sequence[Box] | None, width: int, height: int
     ) -> Self:
         """The viewport of a box in each view, or of one box in all, scaled to one size."""
-        intrinsics, poses = scene.intrinsics(), scene["cameras.pose"].clone()
+        intrinsics, poses = scene.intrinsics(), scene.camera_from_world().clone()
         if views is not None:
             intrinsics, poses = intrinsics[views], poses[views]
         if boxes is not None:
@@ -106,7 +106,7 @@ class Viewport:
 
     def resample(self, image: Tensor) -> Tensor:
         """Turn a premultiplied image of these pinhole cameras into that of the real ones."""
-        return image if self.film is None else self.film(image)
+        return image if self.resampling is None else self.resampling(image)
 
     @property
     def projections(self) -> Tensor:

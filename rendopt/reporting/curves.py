@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from ..scene.parameters import spec_at_start
 from .files import read_rows
 
 METRICS_COLUMNS = ("step", "stage", "seconds", "loss")
@@ -59,10 +60,10 @@ def summarize(name: str, value: Any) -> dict[str, float]:
     components, and anything else its means and its RMS. `name` is the parameter's dotted name.
     """
     value = np.asarray(value, float)
-    kind = name.rpartition(".")[2]
-    if kind in ("pose", "rotation") and value.shape[-2:] in ((3, 3), (4, 4)):
+    spec = spec_at_start(name)
+    if spec and spec.chart and value.shape[-2:] in ((3, 3), (4, 4)):
         return _summarize_transforms(value.reshape(-1, *value.shape[-2:]))
-    axes = "rgb" if kind in ("color", "vertex_colors", "texture", "intensity") else "xyz"
+    axes = spec.components if spec else "xyz"
     if value.ndim < 2 and value.size <= MAX_COMPONENTS:
         labels = {1: ["value"], 3: list(axes)}.get(value.size) or map(str, range(value.size))
         return dict(zip(labels, value.ravel().tolist(), strict=True))

@@ -2,12 +2,10 @@
 
 from html import escape
 from pathlib import Path
-from typing import Any
 
 import torch
 from PIL import Image
 
-from .. import names
 from ..rendering.protocol import Rendering
 from ..rendering.render import render_through
 from ..rendering.viewport import Viewport
@@ -20,15 +18,6 @@ THUMBNAIL_SIDE = 256
 """The longer side of a view in pixels. `MAX_VIEWS` of them in a row fill a notebook's width."""
 
 
-def as_html(thing: Any) -> str:
-    """Show a `Scene`, a `Rendering` or a `Result`."""
-    if isinstance(thing, Rendering):
-        return rendering_html(thing)
-    if isinstance(thing, Scene):
-        return scene_html(thing)
-    return result_html(repr(thing), thing.scene, thing.out)
-
-
 def rendering_html(rendering: Rendering) -> str:
     """Show a rendering's first views in a row."""
     return image_html(rgba(rendering.color, rendering.mask))
@@ -36,7 +25,7 @@ def rendering_html(rendering: Rendering) -> str:
 
 def scene_html(scene: Scene) -> str:
     """Show thumbnails of a scene's first views, and a table of all its parameters."""
-    return _captioned(repr(scene), _overview(scene, names.parameter_names(scene.owners)))
+    return _captioned(repr(scene), _overview(scene, list(scene.table)))
 
 
 def result_html(text: str, scene: Scene | None, folder: Path | None) -> str:
@@ -88,3 +77,8 @@ def _table_row(scene: Scene, name: str) -> str:
     state = "leaf" if name in scene.leaves else "bound" if name in scene.bound else ""
     cells = (name, str(tuple(value.shape)), text, state)
     return "<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in cells) + "</tr>"
+
+
+# Notebooks look for this method. It is given from here, so that the types need not know reporting.
+Scene._repr_html_ = scene_html  # type: ignore[attr-defined]
+Rendering._repr_html_ = rendering_html  # type: ignore[attr-defined]

@@ -70,7 +70,7 @@ class Comparison:
         photos, errors = [], []
         for view, target in enumerate(targets):
             mask = rendering.mask[view]
-            if target.color is None or target.clear:
+            if target.color is None or target.premultiplied:
                 photos.append(_rgba_pair(rendering, view, target.images)[0])
             else:
                 photos.append(rgba(target.color, torch.ones_like(mask)))

@@ -8,9 +8,10 @@ import torch
 from ..formats.images import save_image, to_bytes
 from ..rendering.render import render
 from ..rendering.viewport import Box
+from ..scene.parameters import TEXTURE
 from ..scene.scene import Scene
 from .pictures import scaled_size, sheet, to_display
-from .window import Crop, CroppedViews, with_default_settings
+from .views import Crop, CroppedViews, with_default_settings
 
 MAX_PANEL_SIDE = 800
 """The longer side of a preview's panel is at most this, in pixels, as four stand in a row."""
@@ -54,7 +55,8 @@ def write_coverage(folder: Path, scene: Scene) -> None:
     A texel's coverage is the number of pixels that it contributes, which is the gradient of the
     images' sum. White is the mean coverage, weighted by coverage so that unseen texels drop out.
     """
-    for name in (name for name in scene.leaves if name.endswith(".texture")):
+    for owner in scene.table.owners(TEXTURE, scene.leaves):
+        name = TEXTURE.of(owner)
         probe = with_default_settings(scene)
         probe[name] = texels = torch.ones_like(scene[name], requires_grad=True)
         for view in range(len(scene.cameras)):
@@ -62,5 +64,5 @@ def write_coverage(folder: Path, scene: Scene) -> None:
         coverage = (torch.zeros_like(texels) if texels.grad is None else texels.grad)[..., 0]
         white = coverage.square().sum() / coverage.sum().clamp_min(1e-30)
         (folder / "coverage").mkdir(exist_ok=True)
-        path = folder / "coverage" / f"{name.removesuffix('.texture')}.png"
+        path = folder / "coverage" / f"{owner}.png"
         iio.imwrite(path, to_bytes(coverage / white.clamp_min(1e-30)))

@@ -17,7 +17,7 @@ from .curves import METRICS_COLUMNS, PARAMETERS_COLUMNS, plot_loss, read_metrics
 from .encoding import encode_gif
 from .files import append_rows, escape_formula, read_rows, truncate_rows
 from .report import progress_frames
-from .window import Window
+from .views import ProgressViews
 
 MAX_PENDING = 16
 """When this many writes are queued the fit waits for the writer, so that memory stays flat."""
@@ -45,7 +45,7 @@ class Reporter(AbstractContextManager["Reporter"]):
     def __init__(
         self,
         folder: Path,
-        window: Window,
+        window: ProgressViews,
         terms: list[str],
         values: Callable[[], Mapping[str, torch.Tensor]] = dict,
         resume_at: int | None = None,
@@ -67,7 +67,7 @@ class Reporter(AbstractContextManager["Reporter"]):
 
     def __exit__(self, *_: object) -> None:
         with self._writer:
-            self.later(lambda: None)
+            self.submit(lambda: None)
         self._collect()
 
     def observe(self, step: Step) -> None:
@@ -81,16 +81,16 @@ class Reporter(AbstractContextManager["Reporter"]):
             self._next_frame = _frame_after(step.index)
             self._add_frame(f"{step.index:06}.png", f"step {step.index}    loss {step.loss:.2e}")
         elif step.index % FLUSH_STEPS == 0:
-            self.later(lambda: None)
+            self.submit(lambda: None)
 
     def finish(self, outcome: Outcome) -> None:
         """Add a frame of the best state, which the scene now holds, the animation and the plot."""
         caption = f"best of {outcome.steps} steps    loss {outcome.final_loss:.2e}"
         with suppress(FitError):  # The renderer may be what ended the fit.
             self._add_frame("final.png", caption)
-        self.later(self._write_animation_and_plot)
+        self.submit(self._write_animation_and_plot)
 
-    def later(self, work: Callable[[], object]) -> None:
+    def submit(self, work: Callable[[], object]) -> None:
         """Run `work` on the writer's thread, once all rows and frames so far are written.
 
         The first error on that thread is raised once, by the next call or on leaving the context.
@@ -126,7 +126,7 @@ class Reporter(AbstractContextManager["Reporter"]):
     def _add_frame(self, name: str, caption: str) -> None:
         comparison = self._window.compare()
         path = self._folder / "progress" / name
-        self.later(lambda: _save_sheet(self._window.draw(comparison, caption), path))
+        self.submit(lambda: _save_sheet(self._window.draw(comparison, caption), path))
 
     def _write_animation_and_plot(self) -> None:
         if frames := progress_frames(self._folder):

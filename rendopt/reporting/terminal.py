@@ -19,7 +19,7 @@ RESIDUAL_FORMATS = {
 }
 
 
-def summary(record: Mapping[str, Any], parameters: Mapping[str, Tensor]) -> str:
+def format_result(record: Mapping[str, Any], parameters: Mapping[str, Tensor]) -> str:
     """Describe the contents of result.json, `record`, and the fitted values by dotted name."""
     status = record["status"].capitalize()
     lines = [f"{status} after {record['steps']} steps in {record['seconds']:.1f} s"]

@@ -8,14 +8,14 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..names import CAMERA_KINDS, CAMERAS
 from ..rendering.raster.fragments import Fragments
 from ..rendering.render import rasterize
 from ..scene.camera import Camera, orbit
+from ..scene.parameters import CAMERA_SPECS, CAMERAS
 from ..scene.scene import Scene
 from .encoding import encode_gif
 from .pictures import rgba, to_display
-from .window import headlight, with_default_settings
+from .views import headlight, with_default_settings
 
 FRAMES, FRAME_SIDE, FRAME_MS = 18, 288, 180
 """The turntable's frames: their number, their side in pixels, and their time in milliseconds.
@@ -31,7 +31,7 @@ WIRE_HALF_WIDTH = 0.35
 @torch.no_grad()
 def write_turntable(folder: Path, scene: Scene) -> None:
     """Write turntable.gif: a clay render and, if there are textures or vertex colours, those."""
-    looks = [scene.look(name) for name in scene.objects]
+    looks = [scene.appearance(name) for name in scene.objects]
     has_vertex_colors = any(colors is not None for _, colors in looks)
     has_textures = any(m.texture is not None for materials, _ in looks for m in materials)
     colored = has_vertex_colors or has_textures
@@ -66,7 +66,7 @@ def write_wireframe(folder: Path, scene: Scene) -> None:
 
 def _orbit_cameras(scene: Scene, count: int, side: int) -> list[Camera]:
     """Return square cameras that circle the objects from a little above, with a 30° view."""
-    axes = _upright_axes(*scene["cameras.pose"][:, :3, :3].cpu().unbind(1))
+    axes = _upright_axes(*scene.camera_from_world()[:, :3, :3].cpu().unbind(1))
     points = torch.cat([scene.vertices(name) for name in scene.objects]).cpu().double() @ axes.T
     cameras = orbit(points, count, side, side, 30, [15])
     return [replace(camera, R=camera.R @ axes) for camera in cameras]
@@ -97,9 +97,9 @@ def _upright_axes(rights: Tensor, downs: Tensor, forwards: Tensor) -> Tensor:
 
 def _rasterize_from(scene: Scene, camera: Camera) -> Fragments:
     scene = with_default_settings(scene)
-    for kind in CAMERA_KINDS:
-        scene.unbind(f"{CAMERAS}.{kind}")
-    return rasterize(scene.seen_by([camera]))
+    for spec in CAMERA_SPECS:
+        scene.unbind(spec.of(CAMERAS))
+    return rasterize(scene.with_cameras([camera]))
 
 
 def _side_by_side(fragments: Fragments, *colors: Tensor) -> Image.Image:

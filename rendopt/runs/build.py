@@ -3,89 +3,79 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..config.experiment import Experiment
-from ..config.schema import LightConfig, ObjectConfig
+from ..config.light_schema import LightSection
+from ..config.schema import ObjectConfig
 from ..errors import InputError, reading, suggestion
 from ..formats import load_mesh
 from ..formats.images import read_color, read_texture
 from ..geometry import shapes
-from ..names import FINISHES
-from ..objectives.parameters import parameter
-from ..optim.records import Parameter
+from ..optim.parameter import Parameter
 from ..rendering.devices import choose_device
 from ..scene import rotations
 from ..scene.instance import SceneObject
-from ..scene.lights import Light
-from ..scene.mesh import Material, Mesh
+from ..scene.lights import LIGHT_TYPES, Light, quantities
+from ..scene.material import BASE_COLOR, SLOTS, Material
+from ..scene.mesh import Mesh
 from ..scene.model import Model
 from ..scene.scene import Scene
 from ..scene.settings import RenderSettings
+from ..scene.specs import Chart
+from ..solvers.descent import scene_parameter
 from . import user_code
 from .shaping import hull_object
-from .views import Shot, resolve
+from .views import ConfigView, resolve_views
 
 
-class Setup(NamedTuple):
-    scene: Scene
-    """As written, with all its views."""
-    shown: Scene
-    """What the views without files show."""
-    shots: list[Shot]
-
-
-def build_scenes(experiment: Experiment) -> Setup:
-    config, meshes = experiment.config, dict[str | None, Mesh]()
+def build_scenes(experiment: Experiment) -> tuple[Scene, Scene, list[ConfigView]]:
+    """The config's scene, the scene that its synthetic views show, and all of its views."""
+    config = experiment.config
     with experiment.at("render", "device"):
         device = choose_device(config.render.device)
-    objects = _objects(experiment, config.objects, meshes, "objects")
-    goal = objects
+    meshes: dict[str | None, Mesh] = {}
+    objects = targets = _objects(experiment, config.objects, meshes, "objects")
     if config.target is not None:
-        goal = _objects(experiment, config.target.objects, meshes, "target", "objects")
+        targets = _objects(experiment, config.target.objects, meshes, "target", "objects")
     settings = RenderSettings(**config.render.model_dump(exclude={"device"}), seed=config.seed)
     lights = {}
     for name, light in config.lights.items():
         with experiment.at("lights", name):
             lights[name] = _light(light)
-    hulls = [name for name, own in config.objects.items() if own.shape == "hull"]
-    framed = [*(own for name, own in objects.items() if name not in hulls), *goal.values()]
-    shots = resolve(experiment, torch.cat([placed.points for placed in framed]))
-    cameras = [shot.view.camera for shot in shots]
+    hulls = [name for name, entry in config.objects.items() if entry.shape == "hull"]
+    framed = [*(objects[name] for name in objects if name not in hulls), *targets.values()]
+    views = resolve_views(experiment, torch.cat([instance.points for instance in framed]))
+    cameras = [view.camera for view in views]
     with experiment.at("views"):
-        shown = Scene(goal, cameras, settings, device, lights=lights)
+        target = Scene(targets, cameras, settings, device, lights=lights)
     for name in hulls:
-        objects = objects | {name: hull_object(experiment, name, objects[name], shots, shown)}
-    scene = shown if goal is objects else Scene(objects, cameras, settings, device, lights=lights)
+        objects = objects | {name: hull_object(experiment, name, objects[name], views, target)}
+    scene = (
+        target if objects is targets else Scene(objects, cameras, settings, device, lights=lights)
+    )
     _check_keypoints(experiment, scene)
-    models = {}
-    for name, model in config.models.items():
+    for name, entry in config.models.items():
         with experiment.at("models", name):
-            models[name] = Model(
-                user_code.model(model.load, device), _array(model.code).float(), model.drives
+            function = user_code.model(entry.load, device)
+            scene = _with_model(
+                scene, name, Model(function, _array(entry.code).float(), entry.drives)
             )
-            scene = _with_models(scene, models)
-    shown = scene if goal is objects else shown
+    target = scene if objects is targets else target
     for name, value in config.values.items():
         with experiment.at("values", name):
             scene[name] = _array(value)
-    return Setup(scene, shown, shots)
+    return scene, target, views
 
 
-def _with_models(scene: Scene, models: Mapping[str, Model]) -> Scene:
+def _with_model(scene: Scene, name: str, model: Model) -> Scene:
+    parts = scene.objects, scene.cameras, scene.settings, scene.device
     try:
-        return Scene(
-            scene.objects,
-            scene.cameras,
-            scene.settings,
-            scene.device,
-            lights=scene.lights,
-            models=models,
-        )
+        return Scene(*parts, lights=scene.lights, models=scene.models | {name: model})
     except InputError:
         raise
     except Exception as error:
@@ -109,14 +99,16 @@ def make_leaves(experiment: Experiment, scene: Scene) -> dict[str, Parameter]:
     for name, options in experiment.config.parameters.items():
         with experiment.at("parameters", name):
             init = None if options.init is None or options.searches else _array(options.init)
-            if name.endswith(".pose") and init is not None and init.shape in ((12,), (16,), (3, 4)):
+            is_pose = scene.table.spec(name).chart is Chart.RIGID
+            if is_pose and init is not None and init.shape in ((12,), (16,), (3, 4)):
                 init = torch.cat([init.flatten(), init.new_tensor([0, 0, 0, 1])])[:16].view(4, 4)
             scene.leaf(name, init, smoothing=options.smoothing)
-            parameters[name] = parameter(scene, name, options.lr, options.bounds)
+            parameters[name] = scene_parameter(scene, name, options.lr, options.bounds)
     return parameters
 
 
 def _array(value: Any) -> Tensor:
+    """A config's numbers, or the .npy file that it names."""
     if isinstance(value, str):
         with reading(Path(value), "NumPy file"):
             value = np.load(value).astype(float)
@@ -131,27 +123,30 @@ def _objects(
     meshes: dict[str | None, Mesh],
     *keys: str,
 ) -> dict[str, SceneObject]:
-    """`meshes` holds the files read so far."""
+    """The objects of the config section at `keys`. `meshes` caches the files read so far."""
     objects = {}
     for name, config in configs.items():
         with experiment.at(*keys, name, "mesh"):
             if (source := config.mesh or config.shape) not in meshes:
                 meshes[source] = _mesh(config)
         mesh = meshes[source]
-        if config.color is not None:
-            mesh = mesh.painted(Material(_floats(config.color)))
-        if config.texture is not None:
-            with experiment.at(*keys, name, "texture"):
-                mesh = mesh.painted(Material(texture=read_texture(Path(config.texture))))
-        if finish := config.model_dump(include=set(FINISHES), exclude_none=True):
-            changes: dict[str, Any] = {kind: _floats(value) for kind, value in finish.items()}
-            mesh = replace(mesh, materials=tuple(replace(m, **changes) for m in mesh.materials))
+        for slot in SLOTS:
+            value = getattr(config, slot.constant)
+            value = None if value is None else _floats(value)
+            with experiment.at(*keys, name, slot.texture or slot.constant):
+                if slot.texture and (path := getattr(config, slot.texture)):
+                    value = read_texture(Path(path), slot.channels, slot.color_space)
+                if value is not None:
+                    # A base colour replaces the file's materials, and its vertex colours too.
+                    mesh = mesh.with_material(Material()) if slot is BASE_COLOR else mesh
+                    mesh = replace(
+                        mesh, materials=tuple(m.filled(slot, value) for m in mesh.materials)
+                    )
         rotation = rotations.as_matrix(torch.tensor(config.rotation, dtype=torch.float64)).float()
         with experiment.at(*keys, name, "rotation"):
             rotations.check(rotation, "the matrix")
-        objects[name] = SceneObject(
-            mesh, _floats(config.translation), rotation, _floats(config.scale)
-        )
+        translation, scale = _floats(config.translation), _floats(config.scale)
+        objects[name] = SceneObject(mesh, translation, rotation, scale)
     return objects
 
 
@@ -162,14 +157,16 @@ def _floats(values: Any) -> Tensor:
 def _mesh(config: ObjectConfig) -> Mesh:
     if config.mesh is not None:
         return load_mesh(config.mesh)
+    # A box stands in for a hull until the views are known.
     vertices, faces = shapes.shape("box" if config.shape == "hull" else str(config.shape))
     return Mesh(_floats(vertices), torch.from_numpy(faces))
 
 
-def _light(config: LightConfig) -> Light:
+def _light(config: LightSection) -> Light:
     given = config.model_dump(exclude_none=True)
-    for key in given.keys() & {"intensity", "position", "direction", "coefficients"}:
-        given[key] = _floats(given[key]) * torch.ones(3)
-    if config.image is not None:
-        given["image"] = read_color(Path(config.image))[0]
+    for name, quantity in quantities(LIGHT_TYPES[config.type]).items():
+        if name in given and quantity.form == "image":
+            given[name] = read_color(Path(given[name]))[0]
+        elif name in given and quantity.spec:
+            given[name] = _floats(given[name]) * torch.ones_like(_floats(quantity.default))
     return Light(**given)

@@ -1,5 +1,6 @@
 """Claims and locks the output folder of a run or a sweep. docs/runs.md lists a run's files."""
 
+import hashlib
 import itertools
 import json
 from collections.abc import Iterator
@@ -11,9 +12,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from ..reporting.files import atomically as atomically
+from ..reporting.files import atomically
 
-FORMAT = 1
+FORMAT = 2
 """The version of a run folder's files."""
 
 
@@ -71,6 +72,14 @@ def os_errors_as_input(message: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{message}: {error.strerror}") from error
+
+
+def digest(path: Path) -> str | None:
+    """Return a file's SHA-256, or None if there is no such file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_json(path: Path, data: Any) -> None:

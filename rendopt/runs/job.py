@@ -2,61 +2,106 @@
 
 import copy
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..config.experiment import Experiment, Source, checked, load_experiment
-from ..errors import InputError, warn, within_memory
+from ..errors import InputError, within_memory
 from ..inputs import recording
-from ..names import LOSS_TARGETS
-from ..objectives.diagnosis import Trouble, diagnose, diagnose_size
-from ..objectives.objective import Goal
-from ..optim.preconditioners import smoothing_of
-from ..optim.records import Parameter
+from ..objectives.diagnosis import Diagnosis, diagnose, diagnose_size
+from ..objectives.loss_names import LOSS_TARGETS
+from ..objectives.objective import Objective
+from ..optim.parameter import Parameter
+from ..rendering.capabilities import capabilities
 from ..rendering.render import render
+from ..scene.parameters import CAMERAS, POSE
 from ..scene.scene import Scene
-from .build import Setup, build_scenes, make_leaves
-from .dataset import Footage
-from .objectives import build_goals
+from ..solvers.shape.optimizer import restore_meshes, saved_meshes
+from .build import build_scenes, make_leaves
+from .dataset import Dataset
+from .objectives import build_objectives
 from .shaping import make_remeshable
+
+DIAGNOSED_VIEWS = 4
+"""The start is checked in this many views. A mistake in units or conventions shows in any."""
 
 
 @dataclass
 class Job:
+    """An experiment with its scene, leaves and targets loaded."""
+
     experiment: Experiment
     scene: Scene
     """With a leaf for each parameter, and the cameras of the frame that is being fitted."""
     parameters: dict[str, Parameter]
-    frames: list[Footage]
-    """One, unless the views are a sequence."""
-    held_out: Footage | None
-    shown: Scene
-    """What the views without files show."""
-    aligned: list[str]
-    """The objects whose poses are aligned to the pictures."""
-    goals: list[Goal] = field(default_factory=list)
-    """For the first frame: one for each of Adam's stages, or none if aligning is all there is."""
+    frames: list[Dataset]
+    """One data set, or one for each frame of a sequence."""
+    held_out: Dataset | None
+    target_scene: Scene
+    """What the synthetic views show."""
+    aligned: list[str] = field(default_factory=list)
+    """The objects whose poses the pose solver fits."""
+    objectives: list[Objective] = field(default_factory=list)
+    """The first frame's, for each of the config's stages. None, if the pose solver does it all."""
     inputs: set[Path] = field(default_factory=set)
+    """The files that were read to load it."""
 
     @property
     def searched(self) -> list[str]:
+        """The aligned objects that have `init: search`."""
         options = self.experiment.config.parameters
-        return [name for name in self.aligned if options[f"{name}.pose"].searches]
+        return [name for name in self.aligned if options[POSE.of(name)].searches]
 
-    def troubles(self) -> list[Trouble]:
+    @property
+    def tracks(self) -> bool:
+        """Whether each frame starts from the last. A BOP scene's images need not be in order."""
+        track = self.experiment.config.track
+        return not (self.searched and self.frames[0].views[0].bop_ids) if track is None else track
+
+    @property
+    def rasterizes(self) -> bool:
+        return capabilities(self.scene.settings.renderer).rasterizes
+
+    def values(self) -> dict[str, Tensor]:
+        """The current value of each fitted parameter."""
+        return {name: self.scene[name] for name in self.parameters}
+
+    def unfreeze_only(self, names: Collection[str]) -> None:
+        """Have only these parameters require a gradient, so that the others cost none."""
+        for name, parameter in self.parameters.items():
+            parameter.leaf.requires_grad_(name in names)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of all that a fit changes: leaves, the origins of their charts, and meshes."""
+        scene = self.scene
+        leaves = {name: leaf.detach().clone() for name, leaf in scene.leaves.items()}
+        charted = [name for name in scene.leaves if scene.table.spec(name).chart]
+        origins = {f"{name}/origin": scene.bound[name] for name in charted}
+        return leaves | origins | saved_meshes(scene, self.experiment.remeshed)
+
+    @torch.no_grad()
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        restore_meshes(self.scene, self.parameters, snapshot)
+        for name in snapshot.keys() & self.scene.leaves.keys():
+            self.scene.leaves[name].copy_(snapshot[name])
+            self.scene.bound[name] = snapshot.get(f"{name}/origin", self.scene.bound[name])
+
+    def diagnoses(self) -> list[Diagnosis]:
         """What is wrong with where the objects start, going by the first views with files."""
-        footage, found = self.frames[0], []
-        views = [view for view, shot in enumerate(footage.shots) if shot.view.files][:4]
-        pictures = {view: footage.picture(view) for view in views}
+        dataset = self.frames[0]
+        indices = [index for index, view in enumerate(dataset.views) if view.files]
+        pictures = {index: dataset.picture(index) for index in indices[:DIAGNOSED_VIEWS]}
+        found = []
         if self.scene.settings.shading != "pathtraced":  # A shadow can show what is out of view.
             for name in self.aligned or self.scene.objects:
                 check = diagnose_size if name in self.searched else diagnose
                 found.append(check(self.scene, name, pictures))
-        return [trouble for trouble in found if trouble]
+        return [diagnosis for diagnosis in found if diagnosis]
 
 
 def load_scene(source: Source, *overrides: str, **settings: Any) -> Scene:
@@ -68,7 +113,7 @@ def load_scene(source: Source, *overrides: str, **settings: Any) -> Scene:
         settings: Top-level keys to merge in, such as ``render={"samples": 1}``.
     """
     experiment = load_experiment(source, overrides, settings)
-    scene = build_scenes(experiment).scene
+    scene = build_scenes(experiment)[0]
     scene.source = experiment
     return scene
 
@@ -78,94 +123,83 @@ def prepare(
     overrides: Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
 ) -> Job:
+    """Load and check all that a fit needs. The arguments are those of `fit`."""
     if isinstance(source, Scene):
-        experiment = checked(*_described(source), overrides, settings)
+        experiment = _described(source, overrides, settings)
     elif isinstance(source, Experiment):
         experiment = source
     else:
         experiment = load_experiment(source, overrides, settings)
     with recording() as inputs, within_memory():
-        job = _job(experiment, build_scenes(experiment))
+        job = _load(experiment)
     job.inputs = inputs
     return job
 
 
-def check_start(job: Job) -> None:
-    """Refuse a start from which no pose can be found, and warn of one that is only unlikely."""
-    for message, hopeless in job.troubles():
-        if hopeless and job.aligned:
-            raise job.experiment.document.error(("parameters",), message)
-        warn(message)
-
-
-def _job(experiment: Experiment, setup: Setup) -> Job:
-    config, (scene, shown, shots) = experiment.config, setup
+def _load(experiment: Experiment) -> Job:
+    config = experiment.config
+    scene, target_scene, views = build_scenes(experiment)
+    fitted = [view for view in views if view.number not in config.held_out]
+    scored = [view for view in views if view.number in config.held_out]
     with experiment.at("held_out"):
-        if any(number >= len(shots) for number in config.held_out):
-            raise InputError(f"there are only {len(shots)} views, counted from 0")
-        if not (fitted := [shot for shot in shots if shot.number not in config.held_out]):
+        if any(number >= len(views) for number in config.held_out):
+            raise InputError(f"there are only {len(views)} views, counted from 0")
+        if not fitted:
             raise InputError("this leaves no view to fit")
-        if config.held_out and shots[0].view.frame is not None:
+        if scored and views[0].frame is not None:
             raise InputError("the views of a sequence cannot be held out")
-    fitted.sort(key=lambda shot: shot.view.frame or 0)
-    moments = itertools.groupby(fitted, key=lambda shot: shot.view.frame)
-    frames = [Footage(experiment, list(own), shown) for _, own in moments]
-    rest = [shot for shot in shots if shot.number in config.held_out]
+    fitted.sort(key=lambda view: view.frame or 0)
+    by_frame = itertools.groupby(fitted, key=lambda view: view.frame)
+    frames = [Dataset(experiment, list(group), target_scene) for _, group in by_frame]
     for section in ("parameters", "values"):
         for name in getattr(config, section):
-            with experiment.at(section, name):
-                if name.startswith("cameras.") and len(frames[0].shots) < len(shots):
-                    raise InputError("cameras cannot change in a sequence, or with `held_out`")
+            if scene.table[name][0] == CAMERAS and len(frames[0].views) < len(views):
+                message = "cameras cannot change in a sequence, or with `held_out`"
+                raise experiment.document.error((section, name), message)
     if config.bake and len(frames) > 1:
         raise experiment.document.error(("bake",), "a sequence cannot be baked")
-    start = scene.copy().seen_by(frames[0].cameras)
-    parameters = make_leaves(experiment, start)
-    make_remeshable(experiment, start, parameters)
+    scene = scene.with_cameras(frames[0].cameras)
+    parameters = make_leaves(experiment, scene)
+    make_remeshable(experiment, scene, parameters)
     with experiment.at("render"), torch.enable_grad():
-        render(start, views=[0], width=1)  # Finds what the renderer cannot do with this scene.
-    held_out = Footage(experiment, rest, shown) if rest else None
-    job = Job(
-        experiment,
-        start,
-        parameters,
-        frames,
-        held_out,
-        shown,
-        _aligned(experiment, start, frames[0]),
-    )
-    only_poses = job.aligned and parameters.keys() == {f"{name}.pose" for name in job.aligned}
-    photos = all(shot.view.files for shot in frames[0].shots)
-    asked = config.losses or config.stages or config.bake or config.render.renderer != "raster"
-    if asked or not (only_poses and photos):
-        job.goals = build_goals(experiment, frames[0])
-    if config.bake and not any(LOSS_TARGETS.get(name) == "color" for name in job.goals[-1].weights):
+        render(scene, views=[0], width=1)  # Finds what the renderer cannot do with this scene.
+    held_out = Dataset(experiment, scored, target_scene) if scored else None
+    job = Job(experiment, scene, parameters, frames, held_out, target_scene)
+    job.aligned = _aligned(job)
+    only_poses = job.aligned and parameters.keys() == set(map(POSE.of, job.aligned))
+    only_photos = all(view.files for view in frames[0].views)
+    asks_for_descent = config.losses or config.stages or config.bake or not job.rasterizes
+    if asks_for_descent or not (only_poses and only_photos):
+        job.objectives = build_objectives(experiment, frames[0])
+    if config.bake and "color" not in map(LOSS_TARGETS.get, job.objectives[-1].weights):
         raise experiment.document.error(("bake",), "a texture needs images, and a loss on colour")
-    for _ in itertools.chain(() if job.goals else frames[0], held_out or ()):
+    for _ in itertools.chain(() if job.objectives else frames[0], held_out or ()):
         pass  # A picture that cannot be read is refused now.
     return job
 
 
-def _aligned(experiment: Experiment, scene: Scene, footage: Footage) -> list[str]:
-    config = experiment.config
-    poses = {name: own for name in scene.objects if (own := config.parameters.get(f"{name}.pose"))}
-    views = [shot.view for shot in footage.shots]
-    pictured = any(v.image or v.mask or v.masks or v.depth for v in views)
-    possible = not scene.cameras[0].orthographic and (pictured or footage.shots[0].blank)
-    if config.align or any(own.searches for own in poses.values()):
-        with experiment.at("align" if config.align else "parameters"):
-            if not poses or not possible:
+def _aligned(job: Job) -> list[str]:
+    """The objects whose poses go to the pose solver, as `align` asks or by its default."""
+    config, views = job.experiment.config, job.frames[0].views
+    posed = [name for name in job.scene.objects if POSE.of(name) in config.parameters]
+    options = [config.parameters[POSE.of(name)] for name in posed]
+    has_photos = any(view.image or view.mask or view.masks or view.depth for view in views)
+    possible = not views[0].camera.orthographic and (has_photos or views[0].is_synthetic)
+    if config.align or any(pose.searches for pose in options):
+        with job.experiment.at("align" if config.align else "parameters"):
+            if not posed or not possible:
                 raise InputError(
                     "aligning needs an object's pose among the parameters, and a perspective view "
                     "with an image, a mask or depth"
                 )
-        return list(poses)
-    tuned = config.losses or config.stages or any(own.lr for own in poses.values())
-    special = config.render.renderer != "raster" or any(shot.keypoints for shot in footage.shots)
-    plain = possible and not special and (pictured or len(scene.objects) == 1)
-    return list(poses) if config.align is None and plain and not tuned else []
+        return posed
+    asks_for_descent = config.losses or config.stages or any(pose.lr for pose in options)
+    needs_descent = not job.rasterizes or any(view.keypoints for view in views)
+    suits = possible and not needs_descent and (has_photos or len(job.scene.objects) == 1)
+    return posed if config.align is None and suits and not asks_for_descent else []
 
 
-def _described(scene: Scene) -> tuple[str, Any]:
+def _described(scene: Scene, overrides: Sequence[str], settings: Any) -> Experiment:
     """A loaded scene's experiment, with what has since been bound to the scene written into it.
 
     Fitting this description, and not the object, is what lets the run's config.yaml repeat it.
@@ -174,22 +208,19 @@ def _described(scene: Scene) -> tuple[str, Any]:
         raise InputError("fit takes a scene from load_scene; for any other, use rendopt.minimize")
     document = copy.deepcopy(scene.source.document)
     written = scene.source.config
-    settings = asdict(scene.settings)
-    document.set(["seed"], settings.pop("seed"), "the scene's settings")
-    document.set(["render"], settings, "the scene's settings")
+    rendering = asdict(scene.settings)
+    document.set(["seed"], rendering.pop("seed"), "the scene's settings")
+    document.set(["render"], rendering, "the scene's settings")
     fitted = list(scene.leaves or written.parameters)
-    document.data["parameters"] = {
-        name: (document.data.get("parameters") or {}).get(name) for name in fitted
-    }
+    entries = document.data.get("parameters") or {}
+    document.data["parameters"] = {name: entries.get(name) for name in fitted}
     for name, tensor in scene.bound.items():
         origin = f"scene['{name}']"
         if name in scene.leaves:
-            smoothing = smoothing_of(scene.leaves[name])
-            options = {"init": scene[name]} | ({"smoothing": smoothing.amount} if smoothing else {})
-            if (own := written.parameters.get(name)) and own.searches:
-                del options["init"]
-            if own and own.remesh:
-                options.pop("smoothing", None)
+            in_file = written.parameters.get(name)
+            options: dict[str, Any] = {} if in_file and in_file.searches else {"init": scene[name]}
+            if name in scene.preconditioners and not (in_file and in_file.remesh):
+                options["smoothing"] = scene.preconditioners[name].amount
             document.set(["parameters", name], options, origin)
         elif tensor.requires_grad:
             raise InputError(
@@ -200,4 +231,5 @@ def _described(scene: Scene) -> tuple[str, Any]:
             document.set(["parameters", name, "init"], tensor, origin)
         else:
             document.set(["values", name], tensor, origin)
-    return scene.source.name, document
+    document.update(overrides, settings)
+    return checked(scene.source.name, document)

@@ -1,58 +1,58 @@
 """Picks the losses of each stage, from the config and from the targets that are there."""
 
-from dataclasses import replace
-
 from ..config.experiment import Experiment
-from ..config.schema import CustomLoss, Losses
+from ..config.schema import Config, CustomLoss, Losses, StageConfig
 from ..config.yaml_text import Keys
 from ..errors import InputError
-from ..names import LOSS_TARGETS
-from ..objectives.objective import Goal
-from ..objectives.targets import Targets
+from ..objectives.loss_names import LOSS_TARGETS
+from ..objectives.objective import Objective
 from . import user_code
-from .dataset import Footage
+from .dataset import Dataset
 
 
-def build_goals(experiment: Experiment, footage: Footage) -> list[Goal]:
-    """One for each stage."""
-    config, targets = experiment.config, footage.targets()
-    longer = max(side for camera in footage.cameras for side in (camera.width, camera.height))
-    goals = []
+def build_objectives(experiment: Experiment, dataset: Dataset) -> list[Objective]:
+    """An objective for each of the config's stages, on one frame's targets."""
+    config, targets = experiment.config, dataset.targets()
+    available = [*targets.images, *(["keypoints"] if targets.keypoints else [])]
+    longer_side = max(max(camera.width, camera.height) for camera in dataset.cameras)
+    objectives = []
     for index, stage in enumerate(config.planned_stages):
         keys: Keys = ("losses",) if stage.losses is None else ("stages", index, "losses")
-        goal = _goal(
-            experiment, keys, config.losses if stage.losses is None else stage.losses, targets
-        )
+        losses = config.losses if stage.losses is None else stage.losses
+        losses = _default_losses(config, stage, available) if losses is None else losses
+        weights, functions = {}, {}
+        for name, loss in losses.items():
+            if (weight := loss.weight if isinstance(loss, CustomLoss) else loss) > 0:
+                weights[name] = weight
+                with experiment.at(*keys, name):
+                    if isinstance(loss, CustomLoss):
+                        functions[name] = user_code.function(loss.function)
+                    elif LOSS_TARGETS[name] not in ("", *available):
+                        raise InputError(f"no view has a {LOSS_TARGETS[name]} target")
+        if stage.polish and not {LOSS_TARGETS.get(name) for name in weights} & _normal_kinds(
+            config
+        ):
+            needs = "a loss on normals, or on colour under `shading: normals`"
+            raise experiment.document.error(("stages", index, "polish"), f"polishing needs {needs}")
+        if not weights:
+            raise experiment.document.error(keys, "at least one weight must be above 0")
         resolution = stage.resolution or 1
-        share = min(1, resolution / longer) if resolution > 1 else resolution
-        goals.append(
-            replace(
-                goal,
-                parameters=stage.parameters or list(config.parameters),
-                batch=stage.batch or config.batch,
-                resolution=share,
-            )
-        )
-    return goals
+        share = min(1, resolution / longer_side) if resolution > 1 else resolution
+        parameters, batch = config.stage_parameters(stage), stage.batch or config.batch
+        objectives.append(Objective(targets, weights, parameters, functions, batch, share))
+    return objectives
 
 
-def _goal(experiment: Experiment, keys: Keys, losses: Losses | None, targets: Targets) -> Goal:
-    there = [*targets.images, *(["keypoints"] if targets.keypoints else [])]
-    if losses is None:
-        # Highlights are far brighter than the rest, and would rule a squared error.
-        color = "color_robust" if experiment.config.render.shading == "lit" else "color"
-        if any(own.remesh for own in experiment.config.parameters.values()):
-            color = "color_l1"  # It keeps pulling at small errors, which is where detail is.
-        return Goal(targets, {color if kind == "color" else kind: 1.0 for kind in there})
-    weights, functions = {}, {}
-    for name, loss in losses.items():
-        if (weight := loss.weight if isinstance(loss, CustomLoss) else loss) > 0:
-            weights[name] = weight
-            with experiment.at(*keys, name):
-                if isinstance(loss, CustomLoss):
-                    functions[name] = user_code.function(loss.function)
-                elif LOSS_TARGETS[name] not in ("", *there):
-                    raise InputError(f"no view has a {LOSS_TARGETS[name]} target")
-    if not weights:
-        raise experiment.document.error(keys, "at least one weight must be above 0")
-    return Goal(targets, weights, functions=functions)
+def _normal_kinds(config: Config) -> set[str]:
+    """The kinds of target that show normals."""
+    return {"color", "normal"} if config.render.shading == "normals" else {"normal"}
+
+
+def _default_losses(config: Config, stage: StageConfig, available: list[str]) -> Losses:
+    if stage.polish:  # A mask has only outlines to give, which polishing discounts.
+        return {f"{kind}_l1": 1.0 for kind in available if kind in _normal_kinds(config)}
+    # Highlights are far brighter than the rest, and would rule a squared error.
+    color = "color_robust" if config.render.shading == "lit" else "color"
+    if any(options.remesh for options in config.parameters.values()):
+        color = "color_l1"  # It keeps pulling at small errors, which is where detail is.
+    return {color if kind == "color" else kind: 1.0 for kind in available}

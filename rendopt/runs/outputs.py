@@ -16,41 +16,44 @@ from ..formats.bop import BopResult, write_results
 from ..formats.export import write_glb, write_obj
 from ..objectives.regions import region
 from ..optim.records import Outcome
+from ..reporting.files import atomically
 from ..reporting.preview import write_coverage, write_overlay
 from ..reporting.report import write_report
 from ..reporting.turntable import write_turntable, write_wireframe
 from ..scene.mesh import Mesh, moved
+from ..scene.parameters import NORMAL_OFFSET
 from ..scene.scene import Scene
+from ..scene.specs import Chart
 from . import user_code
-from .dataset import Footage
-from .folder import FORMAT, atomically, write_json
+from .dataset import Dataset
+from .folder import FORMAT, write_json
 from .job import Job
-from .shaping import remeshed_objects
 from .verdicts import held_out_scores, object_poses
 
-LARGEST_INLINE_ARRAY = 64
-MOST_OVERLAYS = 8
-"""For each frame."""
+MAX_INLINE_SIZE = 64
+"""An array of more numbers is stored beside config.yaml, which then stays readable."""
+MAX_OVERLAYS = 8
+"""Overlays are written for this many of a frame's views, evenly spread."""
 
 
 def resolved_config(job: Job) -> tuple[str, dict[str, Any]]:
     """The whole experiment with its defaults filled in, and its large arrays by file name."""
-    config, arrays = job.experiment.config, {}
+    config = job.experiment.config
+    arrays = {}
     data = config.model_dump(exclude_none=True, exclude={"sweep"})
-    if any(name.endswith(".pose") for name in config.parameters):
+    if any(job.scene.table.spec(name).chart is Chart.RIGID for name in config.parameters):
         data["align"] = bool(job.aligned)
-    if config.losses is None and config.stages is None and job.goals and len(job.frames) == 1:
-        data["losses"] = dict(job.goals[0].weights)
+    if config.losses is None and config.stages is None and job.objectives and len(job.frames) == 1:
+        data["losses"] = dict(job.objectives[0].weights)
     if config.target is not None:
         # The target merges over `objects`, so what it lacks must be written as null.
-        data["target"]["objects"] = (
-            dict.fromkeys(config.objects) | config.target.model_dump()["objects"]
-        )
+        dropped = dict.fromkeys(config.objects)
+        data["target"]["objects"] = dropped | config.target.model_dump()["objects"]
 
     def stored(name: str, value: Any) -> Any:
         if isinstance(value, str):
             value = np.load(value).astype(float)
-        if value.size <= LARGEST_INLINE_ARRAY:
+        if value.size <= MAX_INLINE_SIZE:
             return value.tolist()
         arrays[file := f"inputs/{name}.npy"] = value
         return file
@@ -59,7 +62,7 @@ def resolved_config(job: Job) -> tuple[str, dict[str, Any]]:
     for name, model in data["models"].items():
         model["code"] = stored(f"{name}.model", model["code"])
     for name, options in data["parameters"].items():
-        if job.goals and not options.get("remesh"):
+        if job.objectives and not options.get("remesh"):
             options["lr"] = job.parameters[name].lr
         if "init" in options and not config.parameters[name].searches:
             options["init"] = stored(f"{name}.init", options["init"])
@@ -68,6 +71,7 @@ def resolved_config(job: Job) -> tuple[str, dict[str, Any]]:
 
 
 def write_config(folder: Path, text: str, arrays: Mapping[str, Any]) -> None:
+    """Write what `resolved_config` gave."""
     for file, array in arrays.items():
         (folder / file).parent.mkdir(exist_ok=True)
         np.save(folder / file, array)
@@ -84,23 +88,24 @@ def _named(value: Any) -> Any:
     return user_code.reference_to(value) if callable(value) else value
 
 
-def values_of(job: Job) -> dict[str, Tensor]:
-    """With the mesh that a remeshed object's values belong to."""
-    values = {name: job.scene[name].detach().clone() for name in job.parameters}
-    for name in remeshed_objects(job.experiment):
+def final_values(job: Job) -> dict[str, Tensor]:
+    """What parameters.npz holds: the parameters, and the meshes that remeshed ones belong to."""
+    values = {name: value.detach().clone() for name, value in job.values().items()}
+    for name in job.experiment.remeshed:
         mesh = job.scene.objects[name].mesh
         values |= {f"{name}.vertices": mesh.vertices, f"{name}.faces": mesh.faces}
     return values
 
 
-def write_frame(folder: Path, job: Job, footage: Footage) -> None:
+def write_frame(folder: Path, job: Job, dataset: Dataset) -> None:
     """Overlays on a frame's photos and, in a sequence, its values."""
-    views = [view for view, shot in enumerate(footage.shots) if shot.view.files]
-    for view in views[:: -(-len(views) // MOST_OVERLAYS) or 1]:
-        box = region(job.scene, view, job.aligned or job.scene.objects, footage.picture(view), 0.25)
-        path = folder / "overlay" / f"{footage.shots[view].number:06}.png"
-        write_overlay(path, job.scene, view, box, footage.crop)
-    if (frame := footage.shots[0].view.frame) is not None:
+    indices = [index for index, view in enumerate(dataset.views) if view.files]
+    objects = job.aligned or job.scene.objects
+    for index in indices[:: math.ceil(len(indices) / MAX_OVERLAYS) or 1]:
+        box = region(job.scene, index, objects, dataset.picture(index), margin=0.25)
+        path = folder / "overlay" / f"{dataset.views[index].number:06}.png"
+        write_overlay(path, job.scene, index, box, dataset.crop)
+    if (frame := dataset.views[0].frame) is not None:
         (folder / "frames").mkdir(exist_ok=True)
         _save_values(folder / "frames" / f"{frame:06}.npz", job)
 
@@ -116,12 +121,12 @@ def result_record(job: Job, outcome: Outcome, frames: Sequence[dict[str, Any]]) 
         "steps": outcome.steps,
         "seconds": outcome.seconds,
         "loss": {name: loss if math.isfinite(loss) else None for name, loss in losses.items()},
-        "objects": frames[-1]["objects"] if whole else object_poses(job),
+        "objects": frames[-1]["objects"] if whole else object_poses(job.scene),
     }
-    if job.frames[0].shots[0].view.frame is not None:
-        record["frames"] = [{k: v for k, v in own.items() if k != "bop"} for own in frames]
+    if job.frames[0].views[0].frame is not None:
+        record["frames"] = [{k: v for k, v in frame.items() if k != "bop"} for frame in frames]
     if job.held_out and outcome.status != "failed":
-        record["held_out"] = held_out_scores(job)
+        record["held_out"] = held_out_scores(job.scene, job.held_out)
     return record
 
 
@@ -131,7 +136,7 @@ def write_result(
     """The fitted values, the meshes, the report and, last of all, result.json."""
     _save_values(folder / "parameters.npz", job)
     write_coverage(folder, job.scene)
-    if remeshed_objects(job.experiment):
+    if job.experiment.remeshed:
         write_turntable(folder, job.scene)
         write_wireframe(folder, job.scene)
     (folder / "meshes").mkdir(exist_ok=True)
@@ -152,17 +157,17 @@ def write_result(
 
 
 def _save_values(path: Path, job: Job) -> None:
-    arrays: dict[str, Any] = {name: value.cpu().numpy() for name, value in values_of(job).items()}
+    arrays: dict[str, Any] = {name: v.cpu().numpy() for name, v in final_values(job).items()}
     np.savez(path, **arrays)
 
 
 @torch.no_grad()
 def world_mesh(scene: Scene, name: str) -> Mesh:
-    """An object as the scene shows it, on the CPU."""
+    """An object as the scene shows it, in world space and on the CPU."""
     mesh = scene.objects[name].mesh
-    materials, colors = scene.look(name)
+    materials, colors = scene.appearance(name)
     mesh = replace(mesh, materials=materials, colors=colors)
-    if mesh.normals is not None:
+    if mesh.normals is not None or scene.assigned(name, NORMAL_OFFSET) is not None:
         indices = scene.objects[name].mesh.shading_normals.faces
         mesh = replace(mesh, normals=normalize(scene.normals(name)), normal_faces=indices)
     return moved(replace(mesh, vertices=scene.vertices(name)), torch.device("cpu"))

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,27 +10,22 @@ import torch
 
 from ..config.experiment import Experiment, Source, load_experiment
 from ..errors import FitError, InputError, warn
-from ..objectives.regions import region
-from ..optim.records import Observer
-from ..rendering.viewport import Box
-from ..reporting.monitor import monitor
+from ..optim.records import CUT_SHORT, Observer
 from ..reporting.preview import write_preview
-from ..reporting.reporter import Reporter
-from ..reporting.tensorboard import TensorBoard, require_tensorboard
-from ..reporting.window import Window
+from ..reporting.tensorboard import require_tensorboard
+from ..scene.parameters import TRANSLATION
 from ..scene.scene import Scene
-from ..solvers.pose.solver import TERMS
-from . import outputs
-from .checkpoints import Checkpoints, check_inputs, digests, read_checkpoint
-from .dataset import Footage
+from . import migrations, outputs
+from .checkpoints import Checkpoint, check_inputs, digests, read_checkpoint
 from .folder import claim, locked, write_json
-from .job import Job, check_start, prepare
+from .job import Job, prepare
+from .recorder import Recorder
 from .result import Result, load_result
-from .runner import BROKEN, Course
-from .shaping import remeshed_objects
-from .stages import aligning
+from .runner import Runner
+from .stages import pose_solver
 
-MOST_PREVIEWS = 100
+MAX_PREVIEWS = 100
+"""`rendopt render` shows no more of a sequence's frames than this."""
 
 
 def fit(
@@ -57,12 +52,15 @@ def fit(
     """
     job = prepare(source, overrides, settings)
     if not job.parameters:
-        example = f"{next(iter(job.scene.objects))}.translation"
+        example = TRANSLATION.of(next(iter(job.scene.objects)))
         message = f"nothing to fit; name a parameter, as in `parameters: {{{example}: {{}}}}`"
         raise job.experiment.document.error(("parameters",), message)
-    check_start(job)
+    for message, hopeless in job.diagnoses():
+        if hopeless and job.aligned:
+            raise job.experiment.document.error(("parameters",), message)
+        warn(message)
     if out is False:
-        result = _run(Course(job), None, progress, observers)
+        result = _run(job, None, progress, observers)
     else:
         with job.experiment.at("tensorboard"):
             if job.experiment.config.tensorboard:
@@ -71,8 +69,8 @@ def fit(
         with _writing(folder := claim(out, job.experiment.name)):
             write_json(folder / "inputs.json", inputs)
             outputs.write_config(folder, *config)
-            result = _run(Course(job), folder, progress, observers)
-    if isinstance(source, Scene) and not remeshed_objects(job.experiment):
+            result = _run(job, folder, progress, observers)
+    if isinstance(source, Scene) and not job.experiment.remeshed:
         _hand_back(job.scene, source)
     return result
 
@@ -91,102 +89,81 @@ def resume(folder: str | Path, progress: bool = True, observers: Sequence[Observ
     if not path.stat().st_size:
         raise InputError(f"the run in {folder} ended before it began; start it again")
     with _writing(folder):
-        if (folder / "result.json").exists() and (done := load_result(folder)).status not in BROKEN:
+        if (folder / "result.json").exists() and (
+            done := load_result(folder)
+        ).status not in CUT_SHORT:
             return done
         job = prepare(load_experiment(path))
         check_inputs(folder, _lasting_inputs(job))
-        saved, threads = read_checkpoint(folder, job.scene.device), torch.get_num_threads()
+        job, checkpoint = _checkpoint_of(folder, job)
         (folder / "result.json").unlink(missing_ok=True)
+        threads = torch.get_num_threads()
         try:
-            torch.set_num_threads(saved["threads"] if saved else threads)  # They decide rounding.
-            return _run(Course(job, saved), folder, progress, observers, resumed=True)
+            torch.set_num_threads(checkpoint.threads or threads)
+            return _run(job, folder, progress, observers, checkpoint)
         finally:
             torch.set_num_threads(threads)
+
+
+def _checkpoint_of(folder: Path, job: Job) -> tuple[Job, Checkpoint]:
+    """A folder's job and checkpoint in the current format. Its config.yaml may be rewritten."""
+    if (saved := read_checkpoint(folder, job.scene.device)) is None:
+        return job, Checkpoint()
+    if saved.pop("format") > 1:
+        return job, Checkpoint(**saved)
+    if stages := migrations.stages_of_format_1(job, saved):
+        job = prepare(folder / "config.yaml", settings={"stages": stages})
+        outputs.write_config(folder, *outputs.resolved_config(job))
+    return job, migrations.checkpoint_of_format_1(job, saved)
 
 
 def preview(experiment: Experiment, out: Path | None) -> Path:
     """Write the start of a fit beside and over its target, and return the folder."""
     job = prepare(experiment)
-    for trouble in job.troubles():
-        warn(trouble.message)
+    for diagnosis in job.diagnoses():
+        warn(diagnosis.message)
     if job.searched:
-        aligning(job, job.frames[0], job.goals, job.searched).stepper.project()
+        pose_solver(job, job.frames[0], job.searched).apply_best()
     config, folder = outputs.resolved_config(job), claim(out, experiment.name)
     outputs.write_config(folder, *config)
-    for footage in [*job.frames[:MOST_PREVIEWS], *filter(None, [job.held_out])]:
-        scene = job.scene.seen_by(footage.cameras)
-        for view, shot in enumerate(footage.shots):
-            write_preview(folder, scene, view, shot.number, footage.crop, not job.goals)
-        footage.forget()
+    for dataset in [*job.frames[:MAX_PREVIEWS], *filter(None, [job.held_out])]:
+        scene = job.scene.with_cameras(dataset.cameras)
+        for index, view in enumerate(dataset.views):
+            write_preview(folder, scene, index, view.number, dataset.crop, not job.objectives)
+        dataset.forget()
     return folder
 
 
 def _run(
-    course: Course,
+    job: Job,
     folder: Path | None,
     progress: bool,
     observers: Sequence[Observer],
-    resumed: bool = False,
+    resumed: Checkpoint | None = None,
 ) -> Result:
-    job, course.observers = course.job, (watching := list(observers))
-    window = Window(job.frames[0].cameras, photos=not job.goals)
-    with ExitStack() as stack:
-        if folder is not None or progress:
-            course.entered = lambda footage: _aim(window, job, footage)
-            course.entered(job.frames[0])
-        if folder is not None:
-            terms = [
-                *TERMS * bool(job.aligned),
-                *(name for goal in job.goals for name in goal.weights),
-            ]
-            at = course.reported if resumed else None
-            reporter = Reporter(
-                folder,
-                window,
-                list(dict.fromkeys(terms)),
-                lambda: {name: job.scene[name] for name in job.parameters},
-                at,
-            )
-            watching.append(stack.enter_context(reporter))
-            course.paused = Checkpoints(folder, reporter.later).offer
-            course.left = lambda footage: outputs.write_frame(folder, job, footage)
-            if job.experiment.config.tensorboard:
-                watching.append(stack.enter_context(TensorBoard(folder, at)))
-        if progress:
-            watching.append(live := monitor(window.picture, job.experiment.name))
-            stack.enter_context(live)
-        outcome = course.run()
-        if folder is not None:
-            reporter.finish(outcome)
-    record = outputs.result_record(job, outcome, course.place.records)
+    resume_at = resumed.next_step if resumed else None
+    with Recorder(job, folder, progress, observers, resume_at) as recorder:
+        runner = Runner(job, recorder, resumed or Checkpoint())
+        outcome = runner.run()
+        recorder.finish(outcome)
+    record = outputs.result_record(job, outcome, runner.position.frames)
     if folder is not None:
-        outputs.write_result(folder, job, record, course.place.records)
-    values = outputs.values_of(job)
+        outputs.write_result(folder, job, record, runner.position.frames)
+    values = outputs.final_values(job)
     return Result(**vars(outcome), parameters=values, record=record, out=folder, scene=job.scene)
-
-
-def _aim(window: Window, job: Job, footage: Footage) -> None:
-    """At whole views or, where only poses are fitted, at the region round the objects."""
-
-    def box(view: int) -> Box:
-        if job.goals:
-            return 0, 0, job.scene.width, job.scene.height
-        placed = [name for name in job.aligned if name not in job.searched]
-        return region(job.scene, view, placed, footage.picture(view), 0.25)
-
-    window.aim(job.scene, box, footage.crop)
 
 
 def _lasting_inputs(job: Job) -> set[Path]:
     """The files that config.yaml names, and those that they name. It holds its arrays itself."""
     config = job.experiment.config
-    arrays = [*config.values.values(), *(own.code for own in config.models.values())]
-    arrays += [own.init for own in config.parameters.values()]
+    arrays = [*config.values.values(), *(model.code for model in config.models.values())]
+    arrays += [options.init for options in config.parameters.values()]
     return job.inputs - {Path(value) for value in arrays if isinstance(value, str)}
 
 
 @contextmanager
 def _writing(folder: Path) -> Iterator[None]:
+    """Hold a run folder's lock, and explain a failure to write to it."""
     with locked(folder):
         try:
             yield
@@ -203,5 +180,5 @@ def _hand_back(fitted: Scene, scene: Scene) -> None:
     for name, leaf in scene.leaves.items():
         if name in fitted.leaves:
             leaf.copy_(fitted.leaves[name])
-            if scene.bound[name] is not leaf:
+            if scene.table.spec(name).chart:
                 scene.bound[name] = fitted.bound[name]

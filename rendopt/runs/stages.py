@@ -1,119 +1,99 @@
-"""The parts of one frame's fit, each of which is one run of the loop."""
+"""The stages of one frame's fit, and the solver for each.
 
-import math
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+In order, they are the alignment of poses if there is one, the config's `stages`, and baking.
+"""
 
-from ..names import LOOKS
-from ..objectives.objective import PRIORS, Goal, stages_of
-from ..objectives.parameters import parameter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from ..objectives.objective import Objective, ViewSampler, pyramid
+from ..objectives.priors import PRIORS
 from ..optim.adam import Adam
-from ..optim.loop import Stepper
-from ..optim.records import Stage
 from ..optim.schedule import Schedule
-from ..solvers.pose.solver import Aligner
-from ..solvers.shape.baking import baked
+from ..scene.parameters import TEXTURE
+from ..solvers.descent import DescentSolver, scene_parameter
+from ..solvers.pose.solver import PoseSolver
+from ..solvers.protocol import Solver
+from ..solvers.shape.baking import bake
 from ..solvers.shape.optimizer import RemeshingAdam
-from ..solvers.shape.polishing import Polisher, can_polish, polishing_steps
-from ..solvers.shape.remesher import Limits
-from .dataset import Footage
+from ..solvers.shape.polishing import polishing_solver
+from .dataset import Dataset
 from .job import Job
-from .shaping import limits_of, remeshed_objects, shaped_objects
+from .shaping import remeshing_limits
+
+BAKING_LR = 0.5
+"""A baked texture starts from fitted colours, so it takes this share of the usual learning rate."""
 
 
-@dataclass(frozen=True)
-class Phase:
-    stages: Sequence[Stage]
-    stepper: Stepper
-    schedule: Schedule
+def stage_count(job: Job) -> int:
+    return bool(job.aligned) + len(job.objectives) + (job.experiment.config.bake is not None)
 
 
-def aligning(job: Job, footage: Footage, goals: Sequence[Goal], anywhere: Collection[str]) -> Phase:
+def next_solver(
+    job: Job,
+    dataset: Dataset,
+    objectives: Sequence[Objective],
+    searched: Collection[str],
+    steps_taken: Sequence[int],
+) -> Solver:
+    """The solver of a frame's next stage, which starts from the scene as it is now.
+
+    Args:
+        searched: The objects whose start says nothing of their pose.
+        steps_taken: The steps of each of the frame's stages that is done.
+    """
     config = job.experiment.config
-    colored = config.render.shading != "normals"
-    pictures = [own if colored else replace(own, color=None) for own in footage]
-    budget = config.steps // 2 if goals else config.steps
-    aligner = Aligner(job.scene, job.aligned, pictures, anywhere, budget)
-    stage = Stage(aligner.objective, math.inf, noisy=True)
-    return Phase([stage], aligner, Schedule(aligner.steps, early_stop=False))
+    if job.aligned and not steps_taken:
+        return pose_solver(job, dataset, searched)
+    index = len(steps_taken) - bool(job.aligned)
+    steps = config.stage_steps(spent=steps_taken[0] if job.aligned else 0)[index]
+    if config.bake is not None and index == len(objectives):
+        return _baking_solver(job, objectives[-1], config.bake.size, steps)
+    stage, objective = config.planned_stages[index], objectives[index]
+    if stage.polish:
+        job.unfreeze_only(objective.parameters)
+        limits = remeshing_limits(job.experiment, job.scene, objective)
+        return polishing_solver(job.scene, objective, limits, steps)
+    return descent_solver(job, objective, steps, config.coarse_to_fine and stage.resolution is None)
 
 
-def descending(job: Job, goal: Goal, steps: int, coarse_to_fine: bool) -> Phase:
-    _free_only(job, goal.parameters)
-    stages = stages_of(job.scene, goal, coarse_to_fine)
-    noisy = any(stage.noisy for stage in stages)
+def pose_solver(job: Job, dataset: Dataset, searched: Collection[str]) -> PoseSolver:
+    """It may take all of the steps, or half of them if other stages follow."""
+    config = job.experiment.config
+    shows_albedo = config.render.shading != "normals"
+    pictures = [picture if shows_albedo else replace(picture, color=None) for picture in dataset]
+    budget = config.steps // 2 if job.objectives else config.steps
+    return PoseSolver(job.scene, job.aligned, pictures, searched, budget)
+
+
+def descent_solver(job: Job, objective: Objective, steps: int, coarse_to_fine: bool) -> Solver:
+    """Adam on an objective's parameters, with remeshing for those that ask for it."""
+    job.unfreeze_only(objective.parameters)
+    sampler = ViewSampler(len(job.scene.cameras), objective.batch)
+    levels = pyramid(job.scene, objective, sampler, coarse_to_fine)
     schedule = Schedule(steps, job.experiment.config.early_stop)
-    if not (limits := _limits(job, goal)):
-        return Phase(
-            stages, Adam({name: job.parameters[name] for name in goal.parameters}, noisy), schedule
-        )
-    # Each change of the mesh makes the loss jump, and an earlier mesh may be over the budget.
-    stages = [replace(stage, noisy=True, steady=False) for stage in stages]
-    return Phase(
-        stages, RemeshingAdam(job.scene, job.parameters, goal.parameters, limits, noisy), schedule
-    )
+    noisy = sampler.is_random
+    if limits := remeshing_limits(job.experiment, job.scene, objective):
+        # Each change of the mesh makes the loss jump, and an earlier mesh may be over the budget.
+        levels = [replace(level, noisy=True, replayable=False) for level in levels]
+        adam: Adam = RemeshingAdam(job.scene, job.parameters, objective.parameters, limits, noisy)
+    else:
+        adam = Adam({name: job.parameters[name] for name in objective.parameters}, noisy)
+    return DescentSolver(levels, sampler, adam, schedule)
 
 
-def polishing(job: Job, goal: Goal, steps: int) -> Phase:
-    polisher = Polisher(job.scene, _limits(job, goal))
-    _free_only(job, polisher.parameters)
-    return Phase(polisher.stages(goal), polisher, Schedule(steps, early_stop=False))
-
-
-def baking(job: Job, goal: Goal, size: int, steps: int) -> Phase:
-    """Unwrap each fitted shape, and fit its texture by the last stage's losses."""
-    scene, textures = job.scene, []
-    for name in shaped_objects(job.experiment):
-        mesh, texture = baked(scene, name, size)
-        for kind in LOOKS:
-            scene.unbind(f"{name}.{kind}")
-            job.parameters.pop(f"{name}.{kind}", None)
-        scene.objects = scene.objects | {name: replace(scene.objects[name], mesh=mesh)}
-        scene.leaf(key := f"{name}.texture", texture)
-        job.parameters[key] = replace(own := parameter(scene, key), lr=own.lr / 2)
-        textures.append(key)
-    weights = {name: own for name, own in goal.weights.items() if name not in PRIORS}
-    goal = replace(goal, parameters=textures, weights=weights, resolution=1.0)
-    return descending(job, goal, steps, coarse_to_fine=False)
-
-
-def phases(
-    job: Job, footage: Footage, goals: Sequence[Goal], anywhere: Collection[str]
-) -> list[Callable[[int], Phase]]:
-    """Each is made when its turn comes, from the number of steps that aligning took."""
-    config, last = job.experiment.config, len(goals) - 1
-    polishes = bool(goals) and can_polish(job.scene, goals[last], _limits(job, goals[last]))
-
-    def polished(spent: int) -> int:
-        """Of the last stage's steps."""
-        return polishing_steps(config.stage_steps(spent)[last]) if polishes else 0
-
-    def stage(index: int, spent: int) -> Phase:
-        coarse = config.coarse_to_fine and config.planned_stages[index].resolution is None
-        steps = config.stage_steps(spent)[index] - polished(spent) * (index == last)
-        return descending(job, goals[index], steps, coarse)
-
-    made: list[Callable[[int], Phase]] = [partial(stage, index) for index in range(len(goals))]
-    if job.aligned:
-        made.insert(0, lambda _: aligning(job, footage, goals, anywhere))
-    if polished(0):
-        made.append(lambda spent: polishing(job, goals[last], polished(spent)))
-    if (bake := config.bake) is not None:
-        made.append(lambda spent: baking(job, goals[-1], bake.size, config.stage_steps(spent)[-1]))
-    return made
-
-
-def _free_only(job: Job, names: Collection[str]) -> None:
-    """The other parameters cost no gradient meanwhile."""
-    for name, own in job.parameters.items():
-        own.leaf.requires_grad_(name in names)
-
-
-def _limits(job: Job, goal: Goal) -> dict[str, Limits]:
-    """For each object that is remeshed towards the goal."""
-    return {
-        name: limits_of(job.experiment, job.scene, name, goal.targets)
-        for name in remeshed_objects(job.experiment)
-        if f"{name}.vertex_translation" in goal.parameters
-    }
+def _baking_solver(job: Job, objective: Objective, size: int, steps: int) -> Solver:
+    """Unwrap each fitted shape, and fit its texture by an objective's losses on images."""
+    scene, textures = job.scene, [TEXTURE.of(name) for name in job.experiment.reshaped]
+    for name, key in zip(job.experiment.reshaped, textures, strict=True):
+        mesh, texture = bake(scene, name, size)
+        for replaced in (key, *scene.table.excluded(key)):
+            scene.unbind(replaced)
+            job.parameters.pop(replaced, None)
+        scene.set_mesh(name, mesh)
+        scene.leaf(key, texture)
+        parameter = scene_parameter(scene, key)
+        job.parameters[key] = replace(parameter, lr=BAKING_LR * parameter.lr)
+    weights = {name: weight for name, weight in objective.weights.items() if name not in PRIORS}
+    objective = replace(objective, parameters=textures, weights=weights, resolution=1.0)
+    return descent_solver(job, objective, steps, coarse_to_fine=False)

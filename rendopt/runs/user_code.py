@@ -17,12 +17,10 @@ def function(reference: Any) -> Any:
     if callable(reference):
         return reference
     place, _, name = reference.rpartition(":")
-    if place.endswith(".py"):
+    if is_file := place.endswith(".py"):
         note(Path(place))
     try:
-        found = (
-            runpy.run_path(place) if place.endswith(".py") else vars(importlib.import_module(place))
-        )
+        found = runpy.run_path(place) if is_file else vars(importlib.import_module(place))
     except Exception as error:
         raise InputError(f"cannot import {place}: {type(error).__name__}: {error}") from error
     if not callable(found.get(name)):
@@ -37,9 +35,8 @@ def model(reference: Any, device: torch.device) -> Any:
             return torch.export.load(reference).module().requires_grad_(False).to(device)
     made = reference if callable(reference) else function(reference)()
     if not callable(made):
-        raise InputError(
-            f"{reference} must return a module or a function, not {type(made).__name__}"
-        )
+        actual = type(made).__name__
+        raise InputError(f"{reference} must return a module or a function, not {actual}")
     if not isinstance(made, torch.nn.Module):
         return made
     made = copy.deepcopy(made).requires_grad_(False).to(device)

@@ -6,120 +6,105 @@ from typing import Any
 
 import torch
 
-from ..names import LOSS_TARGETS
-from ..objectives.objective import Goal, batches
-from ..objectives.scores import mask_overlaps, view_scores
-from ..optim.records import Outcome
-from ..rendering.render import render_through
-from ..rendering.viewport import Viewport
+from ..objectives.loss_names import LOSS_TARGETS
+from ..objectives.objective import Objective
+from ..objectives.scores import object_ious, silhouette_iou, view_scores
+from ..optim.records import CUT_SHORT, Outcome
+from ..scene.parameters import POSE, ROTATION, TRANSLATION
 from ..scene.scene import Scene
-from ..solvers.pose.solver import Finding
-from .dataset import Footage
+from ..solvers.protocol import Finding, Solution
+from .dataset import Dataset
 from .job import Job
-from .shaping import shaped_objects
 from .views import bop_ids
 
-LEAST_OVERLAP = 0.5
-"""A fit that ends with its masks overlapping less than this is stuck, not converged."""
-FAIR_TRY = 50
-"""So is one that has taken this many steps."""
+MIN_IOU = 0.5
+"""A fit whose silhouette ends with a lower IoU than this is stuck. It is detection's usual bar."""
+MIN_JUDGED_STEPS = 50
+"""A fit that has not converged is held to `MIN_IOU` only if it took this many steps. That is what a
+parameter needs, at the default learning rate, to cross its own scale."""
 
 
 @torch.no_grad()
-def judged(
-    job: Job, goals: Sequence[Goal], findings: Mapping[str, Finding], outcome: Outcome
-) -> Outcome:
-    if outcome.status not in ("converged", "finished"):
+def judged(job: Job, objectives: Sequence[Objective], solution: Solution) -> Outcome:
+    """The outcome of a frame's last stage, made `stuck` if the pictures do not bear it out."""
+    outcome = solution.outcome
+    if outcome.status in CUT_SHORT:
         return outcome
     troubles = [
-        f"'{name}' ended far from its target: only {own.trouble}"
-        for name, own in findings.items()
-        if own.trouble
+        f"'{name}' ended far from its target: only {finding.failure}"
+        for name, finding in solution.findings.items()
+        if finding.failure
     ]
-    if (
-        goals
-        and (outcome.status == "converged" or outcome.steps >= FAIR_TRY)
-        and (overlap := _overlap(job, goals[-1])) < LEAST_OVERLAP
-    ):
-        troubles.append(f"the fit stalled with render and target overlapping by only {overlap:.0%}")
+    kinds = {LOSS_TARGETS.get(name) for objective in objectives[-1:] for name in objective.weights}
+    had_its_chance = outcome.status == "converged" or outcome.steps >= MIN_JUDGED_STEPS
+    if had_its_chance and kinds & {"color", "mask"}:
+        iou = silhouette_iou(job.scene, objectives[-1])
+        if iou is not None and iou < MIN_IOU:
+            troubles.append(f"the fit stalled with render and target overlapping by only {iou:.0%}")
     if not troubles:
         return outcome
     message = "; ".join([*troubles, "`rendopt render` shows where it starts"])
     return replace(outcome, status="stuck", message=message)
 
 
-def _overlap(job: Job, goal: Goal) -> float:
-    if not any(LOSS_TARGETS.get(name) in ("color", "mask") for name in goal.weights):
-        return 1.0
-    scene, areas = job.scene, []
-    for views in batches(scene, goal.batch):
-        viewport = Viewport.of(scene, views, canvas=(scene.width, scene.height))
-        areas.append(goal.targets.of(views).overlap(render_through(scene, viewport)))
-    shared, either = torch.stack(areas).sum(0).tolist()
-    return float(shared / either) if either else 1.0
-
-
 @torch.no_grad()
-def object_poses(job: Job) -> dict[str, dict[str, Any]]:
-    return {
-        name: {"pose": job.scene.world_from_object(name).tolist()} for name in job.scene.objects
-    }
+def object_poses(scene: Scene) -> dict[str, dict[str, Any]]:
+    """result.json's `objects`, with nothing but their poses."""
+    return {name: {"pose": scene.world_from_object(name).tolist()} for name in scene.objects}
 
 
 @torch.no_grad()
 def frame_record(
-    job: Job, footage: Footage, findings: Mapping[str, Finding], outcome: Outcome
+    job: Job, dataset: Dataset, findings: Mapping[str, Finding], outcome: Outcome
 ) -> dict[str, Any]:
-    scene, objects = job.scene, object_poses(job)
-    moved = {
-        name.rpartition(".")[0]
-        for name in job.parameters
-        if name.endswith((".pose", ".rotation", ".translation"))
-    }
-    posed = [name for name in scene.objects if name in moved]
-    if posed and any(shot.view.files for shot in footage.shots):
-        for name, overlap in mask_overlaps(scene, posed, footage).items():
-            objects[name]["iou"] = overlap
-    for name in shaped_objects(job.experiment):
-        if name in job.shown.objects and all(shot.blank for shot in footage.shots):
-            objects[name]["surface_distance"] = _surface_distance(name, scene, job.shown)
-    if not job.goals and outcome.status not in ("failed", "interrupted"):
+    """One of result.json's `frames`, with its rows of bop.csv under `bop`."""
+    scene, objects = job.scene, object_poses(job.scene)
+    rigid = POSE, ROTATION, TRANSLATION
+    posed = [name for name in scene.objects if any(s.of(name) in job.parameters for s in rigid)]
+    if posed and any(view.files for view in dataset.views):
+        for name, iou in object_ious(scene, posed, dataset).items():
+            objects[name]["iou"] = iou
+    for name in job.experiment.reshaped:
+        if name in job.target_scene.objects and all(view.is_synthetic for view in dataset.views):
+            objects[name]["surface_distance"] = _surface_distance(name, scene, job.target_scene)
+    if not job.objectives and outcome.status not in CUT_SHORT:
         for name in job.aligned:
             objects[name]["seen"] = name in findings
+    scores = {name: objects[name].get("iou", 1.0) for name in posed if job.objectives}
     for name, finding in findings.items():
         objects[name]["residuals"] = finding.residuals
         objects[name]["alternatives"] = [pose.tolist() for pose in finding.alternatives]
-    ids, rows = bop_ids(job.experiment.config), list[list[Any]]()
-    for shot, camera in zip(footage.shots, scene["cameras.pose"], strict=True):
-        frame = shot.view.frame
-        scene_id, image_id = shot.view.bop_ids or (0, shot.number if frame is None else frame)
-        if rows and rows[-1][:2] == [scene_id, image_id]:
+        scores[name] = finding.score
+    record = {"frame": dataset.views[0].frame, "status": outcome.status, "message": outcome.message}
+    return record | {"objects": objects, "bop": _bop_rows(job, dataset, scores)}
+
+
+def _bop_rows(job: Job, dataset: Dataset, scores: Mapping[str, float]) -> list[list[Any]]:
+    """For each image and scored object: BOP's three ids, a score, and a 3x4 camera-frame pose."""
+    object_ids = bop_ids(job.experiment.config)
+    rows: list[list[Any]] = []
+    for view, camera in zip(dataset.views, job.scene.camera_from_world(), strict=True):
+        image_ids = list(view.bop_ids or (0, view.number if view.frame is None else view.frame))
+        if rows and rows[-1][:2] == image_ids:
             continue  # Of a frame's cameras, the first stands for it.
-        for number, name in enumerate(scene.objects, 1):
-            if name in (findings if job.aligned and not job.goals else posed):
-                pose = (camera @ scene[f"{name}.pose"].double())[:3].tolist()
-                score = findings[name].score if name in findings else objects[name].get("iou", 1.0)
-                rows.append([scene_id, image_id, ids.get(name, number), score, pose])
-    return {
-        "frame": footage.shots[0].view.frame,
-        "status": outcome.status,
-        "message": outcome.message,
-        "objects": objects,
-        "bop": rows,
-    }
+        for number, name in enumerate(job.scene.objects, 1):
+            if name in scores:
+                pose = (camera @ job.scene.pose(name).double())[:3].tolist()
+                rows.append([*image_ids, object_ids.get(name, number), scores[name], pose])
+    return rows
 
 
 def _surface_distance(name: str, *scenes: Scene) -> dict[str, float]:
-    from ..geometry.distance import surface_distance
+    from ..geometry.distance import surface_distance  # Few fits need its compiled code.
 
-    meshes = [(own.vertices(name), own.objects[name].mesh.faces) for own in scenes]
+    meshes = [(scene.vertices(name), scene.objects[name].mesh.faces) for scene in scenes]
     return surface_distance(*((v.cpu().numpy(), faces.cpu().numpy()) for v, faces in meshes))
 
 
-def held_out_scores(job: Job) -> list[dict[str, float]]:
-    if job.held_out is None:
-        return []
-    scores = view_scores(job.scene.seen_by(job.held_out.cameras), job.held_out)
+def held_out_scores(scene: Scene, held_out: Dataset) -> list[dict[str, float]]:
+    """result.json's `held_out`."""
+    scene = scene.with_cameras(held_out.cameras)
     return [
-        {"view": shot.number} | own for shot, own in zip(job.held_out.shots, scores, strict=True)
+        {"view": view.number} | view_scores(scene, index, held_out.picture(index))
+        for index, view in enumerate(held_out.views)
     ]

@@ -12,14 +12,20 @@ from ..errors import InputError
 from . import rotations
 from .lens import Lens
 
+ORBIT_MARGIN = 1.05
+"""An orbit frames this many times the bounding sphere, so that no outline touches the border."""
+
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    """x right, y down, z forward; ``x_cam = R x_world + t``; pixel centres at integers."""
+    """A camera in OpenCV's convention: x right, y down, z forward, pixel centres at integers."""
 
     K: Tensor
+    """(3, 3): the intrinsics, in pixels."""
     R: Tensor
+    """(3, 3): the rotation in ``x_cam = R x_world + t``."""
     t: Tensor
+    """(3,): the translation in the same, in world units."""
     width: int
     height: int
     orthographic: bool = False
@@ -39,16 +45,16 @@ class Camera:
     def project(self, points: Tensor, intrinsics: Tensor | None = None) -> Tensor:
         """The pixels of (..., 3) points in the camera's frame, by its own K or by another."""
         matrix = (self.K if intrinsics is None else intrinsics).to(points)
-        flat = points[..., :2] if self.orthographic else points[..., :2] / points[..., 2:]
-        flat = flat if self.lens is None else self.lens.distort(flat)
-        return flat @ matrix[:2, :2].T + matrix[:2, 2]
+        normalised = points[..., :2] if self.orthographic else points[..., :2] / points[..., 2:]
+        normalised = normalised if self.lens is None else self.lens.distort(normalised)
+        return normalised @ matrix[:2, :2].T + matrix[:2, 2]
 
     def rays(self, pixels: Tensor) -> Tensor:
         """The points at depth 1, in the camera's frame, that (..., 2) pixels show."""
         matrix = self.K.to(pixels)
-        flat = (pixels - matrix[:2, 2]) @ matrix[:2, :2].inverse().T
-        flat = flat if self.lens is None else self.lens.undistort(flat)
-        return torch.cat([flat, torch.ones_like(flat[..., :1])], dim=-1)
+        normalised = (pixels - matrix[:2, 2]) @ matrix[:2, :2].inverse().T
+        normalised = normalised if self.lens is None else self.lens.undistort(normalised)
+        return torch.cat([normalised, torch.ones_like(normalised[..., :1])], dim=-1)
 
     @classmethod
     def looking(
@@ -65,8 +71,8 @@ class Camera:
 
         With an `extent`, the width of the view in scene units, the camera is orthographic.
         """
-        eye, goal, upward = (torch.tensor(v, dtype=torch.float64) for v in (position, look_at, up))
-        forward = (goal - eye) / (goal - eye).norm()
+        eye, aim, upward = (torch.tensor(v, dtype=torch.float64) for v in (position, look_at, up))
+        forward = (aim - eye) / (aim - eye).norm()
         right = torch.linalg.cross(forward, upward / upward.norm())
         if not right.norm() > 1e-9:
             raise InputError("look_at must differ from position, and not lie straight along up")
@@ -74,9 +80,8 @@ class Camera:
         rotation = torch.stack([right, torch.linalg.cross(forward, right), forward])
         focal = width / (extent or 2 * math.tan(math.radians(fov) / 2))
         matrix = [[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]]
-        return cls(
-            eye.new_tensor(matrix), rotation, -rotation @ eye, width, height, extent is not None
-        )
+        orthographic = extent is not None
+        return cls(eye.new_tensor(matrix), rotation, -rotation @ eye, width, height, orthographic)
 
 
 def orbit(
@@ -96,17 +101,14 @@ def orbit(
     centre = (points.amin(0) + points.amax(0)) / 2
     radius = float((points - centre).norm(dim=1).max()) or 1.0
     narrower = math.atan(math.tan(math.radians(fov) / 2) * min(1, height / width))
-    distance = 1.05 * radius / math.sin(narrower)
-    extent = 2.1 * radius * max(1, width / height) if orthographic else None
+    distance = ORBIT_MARGIN * radius / math.sin(narrower)
+    extent = 2 * ORBIT_MARGIN * radius * max(1, width / height) if orthographic else None
     cameras = []
     for index in range(count):
-        around, above = math.tau * index / count, math.radians(elevations[index % len(elevations)])
-        level = math.cos(above)
-        way = centre.new_tensor(
-            [level * math.sin(around), math.sin(above), -level * math.cos(around)]
-        )
-        position = (centre + distance * way).tolist()
-        cameras.append(
-            Camera.looking(position, centre.tolist(), (0, 1, 0), fov, width, height, extent)
-        )
+        azimuth = math.tau * index / count
+        elevation = math.radians(elevations[index % len(elevations)])
+        level = math.cos(elevation)
+        outward = [level * math.sin(azimuth), math.sin(elevation), -level * math.cos(azimuth)]
+        eye = (centre + distance * centre.new_tensor(outward)).tolist()
+        cameras.append(Camera.looking(eye, centre.tolist(), (0, 1, 0), fov, width, height, extent))
     return cameras

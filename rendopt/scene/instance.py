@@ -1,4 +1,4 @@
-"""A mesh with a place in the world."""
+"""An instance of a mesh in the world."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,20 +11,23 @@ from .mesh import Mesh
 
 @dataclass(frozen=True, eq=False)
 class SceneObject:
-    """A mesh, placed at ``rotation · scale · v + translation``."""
+    """A mesh whose vertex v lies at ``rotation · scale · v + translation`` in world space."""
 
     mesh: Mesh
     translation: Tensor = field(default_factory=lambda: torch.zeros(3))
+    """(3,), in world units."""
     rotation: Tensor = field(default_factory=lambda: torch.eye(3))
+    """(3, 3), from the object's frame to the world's."""
     scale: Tensor = field(default_factory=lambda: torch.ones(()))
+    """A scalar, or (3,) along the object's own axes."""
 
     @property
     def points(self) -> Tensor:
-        """The vertices that faces use, in the world."""
+        """(n, 3): the vertices that faces use, in world space."""
         return (self.mesh.used_vertices * self.scale) @ self.rotation.T + self.translation
 
     @cached_property
     def size(self) -> float:
-        """The diagonal of the mesh's box, in world units."""
+        """The diagonal of the mesh's bounding box, in world units."""
         low, high = self.mesh.bounds
         return float(((high - low) * self.scale).double().norm()) or 1.0

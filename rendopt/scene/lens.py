@@ -8,11 +8,12 @@ from torch import Tensor
 from ..errors import InputError
 
 NEWTON_STEPS = 12
+"""The most iterations that invert a lens. A point that needs more is taken to have no inverse."""
 
 
 @dataclass(frozen=True)
 class Lens:
-    """Moves the point ``(x / z, y / z)`` before K turns it into a pixel."""
+    """Distorts normalised image coordinates, ``(x / z, y / z)``, before K makes them pixels."""
 
     coefficients: tuple[float, ...]
     """k1, k2, p1, p2, k3, k4, k5, k6, or a fisheye's k1 to k4. Those that are left out are 0."""
@@ -23,7 +24,7 @@ class Lens:
             raise InputError(f"this lens has up to {most} numbers, not {len(self.coefficients)}")
 
     def distort(self, points: Tensor) -> Tensor:
-        """(..., 2) points as the lens shows them."""
+        """Where the lens shows (..., 2) points, both in normalised image coordinates."""
         padded = (*self.coefficients, *[0.0] * 8)[:8]
         x, y = points.unbind(-1)
         r2 = x * x + y * y
@@ -42,17 +43,19 @@ class Lens:
 
     def undistort(self, seen: Tensor) -> Tensor:
         """The inverse of `distort`, and NaN where the lens shows no point. It has a gradient."""
-        goal = seen.detach().double()
-        points, nudges = goal, torch.eye(2).to(goal) * 1e-7
+        goal = points = seen.detach().double()
+        nudges = torch.eye(2).to(goal) * 1e-7
         for _ in range(NEWTON_STEPS):
             here = self.distort(points)
+            # The Jacobian [[a, b], [c, d]], by forward differences.
             (a, c), (b, d) = (((self.distort(points + n) - here) * 1e7).unbind(-1) for n in nudges)
-            area, missed = a * d - b * c, (goal - here).abs().amax(-1)
-            inverse = torch.stack([d, -b, -c, a], -1).unflatten(-1, (2, 2)) / area[..., None, None]
+            det = a * d - b * c
+            inverse = torch.stack([d, -b, -c, a], -1).unflatten(-1, (2, 2)) / det[..., None, None]
+            missed = (goal - here).abs().amax(-1)
             points = points + (inverse * (goal - here)[..., None, :]).sum(-1)
             if not (missed > 1e-9).any():
                 break
         # Far out, a polynomial folds back, and shows points there a second time.
-        found = (missed < 1e-6) & (area > 0) & ((points * goal).sum(-1) >= 0)
+        found = (missed < 1e-6) & (det > 0) & ((points * goal).sum(-1) >= 0)
         change = (inverse.nan_to_num(0, 0, 0) * (seen - goal)[..., None, :]).sum(-1)
         return torch.where(found[..., None], points + change, torch.nan).to(seen.dtype)

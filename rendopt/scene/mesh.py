@@ -1,4 +1,4 @@
-"""Triangle meshes and their materials."""
+"""Triangle meshes."""
 
 import operator
 from dataclasses import dataclass, field, fields, is_dataclass, replace
@@ -11,12 +11,13 @@ from torch import Tensor
 from ..errors import InputError
 from ..geometry.normals import ShadingNormals
 from ..geometry.texels import unwrap
+from .material import Material
 
 Record = TypeVar("Record")
 
 
 def moved(record: Record, device: torch.device) -> Record:
-    """Dataclasses with all their tensors on `device`. Each is copied only if one has to move."""
+    """A tensor, or dataclasses, dicts and tuples of them, on a device. Only what moves is new."""
 
     def move(value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -28,8 +29,8 @@ def moved(record: Record, device: torch.device) -> Record:
             return value if all(map(operator.is_, items, value)) else items
         if not is_dataclass(value) or isinstance(value, type):
             return value
-        own = {f.name: getattr(value, f.name) for f in fields(value)}
-        changes = {name: new for name, old in own.items() if (new := move(old)) is not old}
+        members = {f.name: getattr(value, f.name) for f in fields(value)}
+        changes = {name: new for name, old in members.items() if (new := move(old)) is not old}
         return replace(value, **changes) if changes else value
 
     result: Record = move(record)
@@ -37,52 +38,26 @@ def moved(record: Record, device: torch.device) -> Record:
 
 
 @dataclass(frozen=True, eq=False)
-class Material:
-    color: Tensor = field(default_factory=lambda: torch.full((3,), 0.5))
-    """(3,), linear. A texture or vertex colours replace it."""
-    texture: Tensor | None = None
-    """(height, width, 3), linear, row 0 on top."""
-    clamp: bool | tuple[bool, bool] = False
-    """Whether the texture ends at its edges, instead of repeating: for both axes, or u and v."""
-    roughness: Tensor | None = None
-    metalness: Tensor | None = None
-    """Scalars, as in glTF. With neither the surface is matte, and has no highlight at all."""
-    mips: tuple[Tensor, ...] | None = None
-    """The texture's coarser levels, each half the size of the last. By default, area means."""
-
-    @property
-    def clamps(self) -> tuple[bool, bool]:
-        return self.clamp if isinstance(self.clamp, tuple) else (self.clamp, self.clamp)
-
-    @property
-    def glossy(self) -> bool:
-        return self.roughness is not None or self.metalness is not None
-
-    @property
-    def finish(self) -> Tensor:
-        """Roughness, metalness and `glossy`, with 0.5 and 0 for those that are not given."""
-        given = (self.roughness, 0.5), (self.metalness, 0.0), (None, float(self.glossy))
-        return torch.stack(
-            [self.color.new_tensor(plain) if own is None else own for own, plain in given]
-        )
-
-
-@dataclass(frozen=True, eq=False)
 class Mesh:
-    """Positions, UVs and normals each have their own indices, so a seam splits no vertex."""
+    """A triangle mesh. Positions, UVs and normals each have their own indices, as in an OBJ file.
+
+    So a seam splits no vertex, and a per-vertex translation cannot tear the mesh there.
+    """
 
     vertices: Tensor
-    """float32 (V, 3)."""
+    """float32 (V, 3): positions in the object's own frame."""
     faces: Tensor
-    """int64 (F, 3), counter-clockwise from outside."""
+    """int64 (F, 3): rows of `vertices`, counter-clockwise from outside."""
     uvs: Tensor | None = None
     """(T, 2), with (0, 0) at the texture's bottom left."""
     uv_faces: Tensor | None = None
+    """int64 (F, 3): rows of `uvs`."""
     normals: Tensor | None = None
     """(N, 3). A zero row stands for a normal that the file does not give."""
     normal_faces: Tensor | None = None
+    """int64 (F, 3): rows of `normals`."""
     colors: Tensor | None = None
-    """(V, 3), linear. They multiply a texture."""
+    """(V, 3): linear vertex colours. They replace a material's colour, and multiply a texture."""
     materials: tuple[Material, ...] = field(default_factory=lambda: (Material(),))
     face_materials: Tensor | None = None
     """(F,) indices of `materials`. Without them every face has the first."""
@@ -104,9 +79,9 @@ class Mesh:
         if self.uvs is None and self.textures:
             raise InputError("the mesh has no UV coordinates, so it cannot take a texture")
 
-    def painted(self, material: Material, colors: Tensor | None = None) -> Self:
+    def with_material(self, material: Material) -> Self:
         """The same shape with one material, in place of its own materials and vertex colours."""
-        return replace(self, colors=colors, materials=(material,), face_materials=None)
+        return replace(self, colors=None, materials=(material,), face_materials=None)
 
     def unwrapped(self, resolution: int) -> Self:
         """This mesh if one texture can cover it. If it has no UVs, or several textures, new UVs."""
@@ -124,24 +99,30 @@ class Mesh:
         """(V, 3): the mean colour at each vertex, from the nearest texels."""
         corners = self.vertices.new_ones(len(self.faces), 3, 3)
         for index, material in enumerate(self.materials):
-            own, texture = self.material_indices == index, material.texture
+            faces = self.material_indices == index
+            texture = material.texture
             if texture is not None and self.uvs is not None and self.uv_faces is not None:
-                uvs = self.uvs[self.uv_faces[own]]
+                uvs = self.uvs[self.uv_faces[faces]]
                 u, v = torch.where((uvs < 0) | (uvs > 1), uvs % 1, uvs).unbind(-1)
                 height, width = (side - 1 for side in texture.shape[:2])
-                corners[own] = texture[
-                    ((1 - v) * height).round().long(), (u * width).round().long()
-                ]
+                rows, columns = ((1 - v) * height).round().long(), (u * width).round().long()
+                corners[faces] = texture[rows, columns]
             elif self.colors is None:
-                corners[own] = material.color
+                corners[faces] = material.color
         rows = self.faces.view(-1, 1).expand(-1, 3)
         means = torch.zeros_like(self.vertices).scatter_reduce_(
             0, rows, corners.view(-1, 3), "mean", include_self=False
         )
         return means if self.colors is None else means * self.colors
 
+    def mean_color(self) -> Tensor:
+        """(3,): the mean of its first texture or else of its vertex colours, or else its colour."""
+        colors = self.materials[0].color if self.colors is None else self.colors
+        return next(iter(self.textures), colors).reshape(-1, 3).mean(0)
+
     @property
     def textures(self) -> list[Tensor]:
+        """The distinct base colour textures of its materials."""
         return list(dict.fromkeys(m.texture for m in self.materials if m.texture is not None))
 
     @cached_property
@@ -158,7 +139,7 @@ class Mesh:
 
     @cached_property
     def used_vertices(self) -> Tensor:
-        """Those that a face names."""
+        """(n, 3): the vertices that some face refers to."""
         used = torch.zeros_like(self.vertices[:, 0], dtype=torch.bool)
         return self.vertices.detach()[used.index_fill_(0, self.faces.ravel(), True)]
 
@@ -166,6 +147,11 @@ class Mesh:
     def bounds(self) -> Tensor:
         """(2, 3): the lowest and highest corner of the box round the faces."""
         return torch.stack([self.used_vertices.amin(0), self.used_vertices.amax(0)])
+
+    @property
+    def diagonal(self) -> float:
+        """The diagonal of `bounds`, or 1 for a mesh that is a single point."""
+        return float(self.bounds.diff(dim=0).double().norm()) or 1.0
 
 
 def _check_table(

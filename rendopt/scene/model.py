@@ -5,22 +5,29 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from .specs import ParameterSpec
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """Sets the parameter `drives` to ``function(code)`` at every render."""
+
     function: Callable[[Tensor], Tensor]
     code: Tensor
-    """Its input, which is the parameter ``NAME.code``."""
+    """The default of its input, which is the parameter ``NAME.code``."""
     drives: str
     """The dotted name of the parameter that its output sets."""
 
-    def __call__(self, code: Tensor) -> Tensor:
-        """The output, without a batch of one, and with a picture's channels last."""
+    def __call__(self, code: Tensor, driven: ParameterSpec) -> Tensor:
+        """The output, in the layout of the driven parameter rather than a network's.
+
+        A batch of one is dropped, an image gets its channels last, and flat vertices get rows.
+        """
         output = self.function(code)
-        is_texture = self.drives.endswith(".texture")
-        if output.ndim > 1 and len(output) == 1 and (output.ndim == 4 or not is_texture):
+        is_image = driven.domain == "texel"
+        if output.ndim > 1 and len(output) == 1 and (output.ndim == 4 or not is_image):
             output = output[0]
-        if is_texture and output.ndim == 3 and output.shape[0] == 3 != output.shape[2]:
+        if is_image and output.ndim == 3 and output.shape[0] == 3 != output.shape[2]:
             return output.permute(1, 2, 0)
-        flat_vertices = ".vertex_" in self.drives and output.ndim == 1 and len(output) % 3 == 0
+        flat_vertices = driven.domain == "vertex" and output.ndim == 1 and len(output) % 3 == 0
         return output.view(-1, 3) if flat_vertices else output

@@ -18,15 +18,16 @@ def as_matrix(rotation: Tensor) -> Tensor:
 
 
 def from_vector(turn: Tensor) -> Tensor:
-    """The matrix for an axis times an angle in radians, by Rodrigues' formula.
+    """(..., 3, 3) matrices from (..., 3) rotation vectors in radians, by Rodrigues' formula.
 
     Its gradient is finite everywhere. It is written out because roma takes a second to import.
     """
     identity = torch.eye(3, dtype=turn.dtype, device=turn.device)
     skew = torch.linalg.cross(identity.expand(*turn.shape, 3), turn[..., None, :])
     half_turns = (turn.square().sum(-1) + 1e-20).sqrt()[..., None, None] / math.pi
-    first, second = half_turns.sinc(), (half_turns / 2).sinc().square() / 2
-    return torch.addcmul(identity + skew * first, skew @ skew, second)
+    linear = half_turns.sinc()  # sin(a) / a
+    quadratic = (half_turns / 2).sinc().square() / 2  # (1 - cos(a)) / a²
+    return torch.addcmul(identity + skew * linear, skew @ skew, quadratic)
 
 
 def check(matrix: Tensor, name: str) -> None:
@@ -38,7 +39,7 @@ def check(matrix: Tensor, name: str) -> None:
 
 
 def affine(linear: Tensor, translation: Tensor) -> Tensor:
-    """The 4x4 matrix of ``x -> linear x + translation``."""
+    """The (..., 4, 4) matrices of ``x -> linear x + translation``."""
     rows = torch.cat([linear, translation.unsqueeze(-1)], dim=-1)
     return torch.cat([rows, _last_row(rows.shape[:-2], rows.dtype, rows.device)], dim=-2)
 
@@ -49,9 +50,16 @@ def _last_row(batch: torch.Size, dtype: torch.dtype, device: torch.device) -> Te
     return torch.eye(4, dtype=dtype, device=device)[3:].expand(*batch, 1, 4)
 
 
-def turned(
-    rotation: Tensor, translation: Tensor, turn: Tensor, pivot: Tensor
+def retract(
+    rotation: Tensor, translation: Tensor, tangent: Tensor, pivot: Tensor, unit: float
 ) -> tuple[Tensor, Tensor]:
-    """Turn a rigid motion further, leaving the point `pivot` of its source frame where it is."""
-    new = from_vector(turn) @ rotation
-    return new, translation + (rotation - new) @ pivot
+    """Move a rigid motion, (..., 3, 3) and (..., 3), by a tangent vector in its target frame.
+
+    Args:
+        tangent: (..., 3), a rotation vector; or (..., 6), followed by a shift in lengths of `unit`.
+        pivot: (3,), the point of the motion's source frame that the rotation leaves in place.
+    """
+    tangent = tangent.to(rotation)
+    turned = from_vector(tangent[..., :3]) @ rotation
+    translation = translation + (rotation - turned) @ pivot
+    return turned, translation + tangent[..., 3:] * unit if tangent.shape[-1] > 3 else translation

@@ -1,6 +1,5 @@
-"""A scene: objects, cameras and lights as written, and the tensors bound to their parameters."""
+"""A scene: objects, cameras and lights, and the tensors that are bound to their parameters."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,40 +8,40 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from .. import names
-from ..displayable import Displayable
 from ..errors import InputError
-from ..geometry.smoothing import Smoother
-from ..names import CAMERAS
+from ..optim.hooks import attach
 from ..optim.leaves import leaf
-from ..optim.preconditioners import (
-    DEFAULT_SMOOTHING,
-    SurfaceSmoothing,
-    TextureSmoothing,
-    smooth_steps,
-)
-from . import rotations, written
+from ..optim.preconditioners import Preconditioner
+from . import parameters as kinds
+from . import rotations, values
 from .camera import Camera
 from .instance import SceneObject
-from .lights import Light
-from .mesh import Material, Mesh, moved
+from .lights import Light, light_specs
+from .material import BASE_COLOR, Material
+from .mesh import Mesh, moved
 from .model import Model
+from .parameters import CAMERAS, ParameterTable, parameter_table
 from .settings import RenderSettings
+from .specs import Chart, ParameterSpec
 
 
-class Scene(Displayable):
+class Scene:
     """Objects, cameras and lights whose parameters are read and bound by dotted name.
 
     ``scene["can.translation"]`` is the current value. Assigning binds any tensor, computed or not,
-    and `leaf` makes and binds one to optimise. Each render reads the bound tensors afresh.
+    and `leaf` makes and binds one to optimise. Each render reads the bound tensors afresh. Binding
+    never changes `objects`, `cameras` or `lights`, which hold the parameters' defaults.
 
     Args:
         cache: Where renderers keep what they derive from faces, UVs and textures. Scenes that are
             built anew from the same tensors at every step can share one, and save that work.
     """
 
-    written_intrinsics: Tensor
-    written_poses: Tensor
+    objects: dict[str, SceneObject]
+    default_intrinsics: Tensor
+    """float64 (views, 3, 3): each camera's K, as it was given."""
+    default_poses: Tensor
+    """float64 (views, 4, 4): each camera's camera-from-world matrix, as it was given."""
 
     def __init__(
         self,
@@ -59,34 +58,42 @@ class Scene(Displayable):
             raise InputError("a scene needs at least one object and one camera")
         self.device = torch.empty(0, device=device).device
         self.objects = moved(dict(objects), self.device)
-        """As they were written: no binding changes them, nor `cameras` and `lights`."""
         self._set_cameras(cameras)
         self.lights = moved(dict(lights or {}), self.device)
         self.models = moved(dict(models or {}), self.device)
-        types = {name: light.type for name, light in self.lights.items()}
-        self.owners = names.owners(objects, types, self.models)
-        self._driven = {model.drives: name for name, model in self.models.items()}
+        self.table = self._table()
         self.settings = settings or RenderSettings()
         self.cache = {} if cache is None else cache
-        self.leaves: dict[str, Tensor] = {}
         self.bound: dict[str, Tensor] = {}
-        """For a rotation or pose with a leaf, the value from which that leaf measures."""
-        self.bends: Mapping[str, Tensor] = {}
-        """By object: what is added to its `normals`."""
+        """The bound tensors. For a parameter with a chart and a leaf, the origin of that chart."""
+        self.leaves: dict[str, Tensor] = {}
+        self.preconditioners: dict[str, Preconditioner] = {}
+        """Of the leaves that have one."""
         self.source: Any = None
         """The experiment that this scene was loaded from, if any."""
+        self._drivers = {model.drives: name for name, model in self.models.items()}
         with torch.no_grad():
-            for model in self.models.values():
-                self._prepare(model.drives, model(model.code))
+            for name in self._drivers:
+                self._accept(name, self._model_output(name))
 
     def __repr__(self) -> str:
         views = f"{len(self.cameras)} x {self.width}x{self.height}"
         return f"Scene(objects={list(self.objects)}, views={views}, leaves={list(self.leaves)})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The table holds functions, and the cache goes by the identity of tensors."""
+        return vars(self) | {"table": None, "cache": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.table = self._table()
+        for name, preconditioner in self.preconditioners.items():
+            attach(self.leaves[name], preconditioner)
+
     @cached_property
     def bounds(self) -> Tensor:
-        """float64 (2, 3): the box round the objects as written."""
-        points = torch.cat([placed.points.detach() for placed in self.objects.values()])
+        """float64 (2, 3): the corners of the objects' bounding box, with nothing bound."""
+        points = torch.cat([instance.points.detach() for instance in self.objects.values()])
         return torch.stack([points.amin(0), points.amax(0)]).double()
 
     @cached_property
@@ -94,168 +101,205 @@ class Scene(Displayable):
         """The diagonal of `bounds`."""
         return float(self.bounds.diff(dim=0).norm()) or 1.0
 
+    # Copies
+
     def copy(self) -> Self:
         """A scene that shares these tensors, and whose bindings change on their own."""
-        twin = copy.copy(self)
-        twin.bound, twin.leaves = dict(self.bound), dict(self.leaves)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), bound=dict(self.bound), leaves=dict(self.leaves))
+        twin.preconditioners = dict(self.preconditioners)
         return twin
 
-    def seen_by(self, cameras: Sequence[Camera]) -> Self:
-        """The same scene, with the same bindings, through other cameras."""
-        twin = copy.copy(self)
+    def with_cameras(self, cameras: Sequence[Camera]) -> Self:
+        """A copy that is seen through other cameras."""
+        twin = self.copy()
         twin._set_cameras(cameras)
         return twin
 
-    def shape_now(self) -> Self:
+    def with_frozen_geometry(self) -> Self:
         """A copy whose geometry stays as it is now, whatever an optimiser does to the leaves."""
         twin = self.copy()
         for name, tensor in self.bound.items():
-            if name.rpartition(".")[2] in (*names.SHAPING, "code"):
+            if self.table.spec(name).moves_geometry:
                 twin.bound[name] = tensor.clone()
-                # A rotation or a pose has a leaf apart from its bound value.
-                if self.leaves.get(name, tensor) is not tensor:
+                if name in self.leaves and self.table.spec(name).chart:
                     twin.leaves[name] = self.leaves[name].clone()
         return twin
 
     # Reading
 
     def __getitem__(self, name: str) -> Tensor:
-        owner, kind = names.split(name, self.owners)
-        if owner == CAMERAS and kind == "pose":
-            return self._camera_from_world()
-        if kind in ("rotation", "translation", "pose"):
-            rotation, translation = self._placement(owner)
-            if kind == "pose":
-                return rotations.affine(rotation, translation)
-            return rotation if kind == "rotation" else translation
-        return self._read(name) if self._is_set(name) else written.value_of(self, owner, kind)
+        owner, spec = self.table[name]
+        if spec.compose is not None:
+            return spec.compose(self, owner)
+        value = self.assigned(owner, spec)
+        return values.default(self, owner, spec) if value is None else value
+
+    def assigned(self, owner: str, spec: ParameterSpec) -> Tensor | None:
+        """What a binding or a model gives a parameter, in its full shape on the scene's device.
+
+        The conversion happens here, at each read, so that a user's leaf stays a leaf.
+        """
+        name = spec.of(owner)
+        if name not in self.bound and name not in self._drivers:
+            return None
+        tensor = self.bound[name] if name in self.bound else self._model_output(name)
+        tensor = tensor.to(self.device, torch.float64 if owner == CAMERAS else torch.float32)
+        shape = values.shape(self, owner, spec, tensor)
+        return tensor if tensor.shape == shape else tensor.expand(shape)
+
+    def scale_of(self, name: str) -> float:
+        """About the largest change in a leaf that a fit could need, in the leaf's units."""
+        owner, spec = self.table[name]
+        return spec.scale(self, owner, self.leaves[name].detach())
 
     def vertices(self, name: str) -> Tensor:
-        """An object's (V, 3) positions in the world."""
-        rotation, translation = self._placement(name)
-        linear = rotation * self[f"{name}.scale"]
-        return torch.addmm(translation, self.own_vertices(name), linear.T)
+        """An object's (V, 3) positions in world space."""
+        rotation, translation = self.placement(name)
+        linear = rotation * self[kinds.SCALE.of(name)]
+        return torch.addmm(translation, self.local_vertices(name), linear.T)
 
-    def own_vertices(self, name: str) -> Tensor:
-        """An object's (V, 3) positions in its own frame, with its vertex translation."""
-        deformed = self._deformed(name)
-        return self.objects[name].mesh.vertices if deformed is None else deformed
+    def local_vertices(self, name: str) -> Tensor:
+        """An object's (V, 3) positions in its own frame, deformed but not scaled."""
+        vertices = self.objects[name].mesh.vertices
+        for spec in kinds.OBJECT_SPECS:
+            if spec.deform is not None and (value := self.assigned(name, spec)) is not None:
+                vertices = spec.deform(vertices, value)
+        return vertices
 
     def normals(self, name: str) -> Tensor:
-        """An object's normals in the world, indexed by its mesh's `shading_normals.faces`."""
-        scale = self[f"{name}.scale"]
-        local = self.objects[name].mesh.shading_normals.at(self._deformed(name))
-        normals = local @ (self._placement(name)[0] * (scale.detach().mean() / scale)).T
-        return normals + self.bends[name] if name in self.bends else normals
+        """An object's (N, 3) shading normals in world space, of about unit length.
+
+        Its mesh's `shading_normals.faces` gives the row for each corner.
+        """
+        mesh, vertices = self.objects[name].mesh, self.local_vertices(name)
+        at_rest = vertices is mesh.vertices and not vertices.requires_grad
+        normals = mesh.shading_normals.at(None if at_rest else vertices)
+        if (offset := self.assigned(name, kinds.NORMAL_OFFSET)) is not None:
+            normals = normals + offset
+        scale = self[kinds.SCALE.of(name)]
+        return normals @ (self.placement(name)[0] * (scale.detach().mean() / scale)).T
+
+    def placement(self, name: str) -> tuple[Tensor, Tensor]:
+        """An object's (3, 3) rotation and (3,) translation. Each overrides its part of a pose."""
+        instance = self.objects[name]
+        rotation, translation = instance.rotation, instance.translation
+        if (value := self.assigned(name, kinds.POSE)) is not None:
+            rotation, translation = value[:3, :3], value[:3, 3]
+        if (value := self.assigned(name, kinds.ROTATION)) is not None:
+            rotation = rotations.as_matrix(value)
+        if (value := self.assigned(name, kinds.TRANSLATION)) is not None:
+            translation = value
+        tangent = self.leaves.get(kinds.POSE.of(name), self.leaves.get(kinds.ROTATION.of(name)))
+        if tangent is None:
+            return rotation, translation
+        # Turning about the object's centre makes rotation and translation independent. It moves the
+        # origin, so it is right only when the translation is being fitted too.
+        pivot = torch.zeros_like(translation)
+        if len(tangent) == Chart.RIGID.value or kinds.TRANSLATION.of(name) in self.leaves:
+            pivot = instance.mesh.bounds.mean(0) * self[kinds.SCALE.of(name)].detach()
+        return rotations.retract(rotation, translation, tangent, pivot, instance.size / 2)
+
+    def pose(self, name: str) -> Tensor:
+        """An object's (4, 4) rigid motion into world space, without its scale."""
+        return rotations.affine(*self.placement(name))
 
     def world_from_object(self, name: str) -> Tensor:
-        """An object's 4x4 matrix, with its scale."""
-        rotation, translation = self._placement(name)
-        return rotations.affine(rotation * self[f"{name}.scale"], translation)
+        """An object's (4, 4) matrix into world space, with its scale."""
+        rotation, translation = self.placement(name)
+        return rotations.affine(rotation * self[kinds.SCALE.of(name)], translation)
 
-    def look(self, name: str) -> tuple[tuple[Material, ...], Tensor | None]:
-        """An object's materials and vertex colours. What is bound applies to all its materials."""
+    def appearance(self, name: str) -> tuple[tuple[Material, ...], Tensor | None]:
+        """An object's current materials, and its (V, 3) vertex colours if it has any."""
         mesh = self.objects[name].mesh
-        kinds = (*names.LOOKS, *names.FINISHES)
-        changes: dict[str, Any] = {
-            k: self[f"{name}.{k}"] for k in kinds if self._is_set(f"{name}.{k}")
-        }
-        colors = mesh.colors
-        if changes.keys() & names.LOOKS:
-            colors = changes.pop("vertex_colors", None)
-            changes = {"texture": None, "mips": None} | changes
-        return tuple(replace(m, **changes) if changes else m for m in mesh.materials), colors
+        materials, colors = mesh.materials, mesh.colors
+        for spec in kinds.OBJECT_SPECS:
+            if spec.slot is not None and (value := self.assigned(name, spec)) is not None:
+                if spec.slot is BASE_COLOR:
+                    colors, value = (value, None) if spec.domain == "vertex" else (None, value)
+                materials = tuple(material.filled(spec.slot, value) for material in materials)
+        return materials, colors
 
-    def lighting(self) -> list[Light]:
-        """The lights, with their current values."""
+    def current_lights(self) -> list[Light]:
+        """The lights, with the current values of their parameters."""
         return [
-            replace(light, **{kind: self[f"{name}.{kind}"] for kind in self.owners[name]})  # type: ignore[arg-type]
+            replace(light, **{spec.kind: self[spec.of(name)] for spec in light_specs(type(light))})  # type: ignore[arg-type]
             for name, light in self.lights.items()
         ]
 
     def intrinsics(self) -> Tensor:
-        """float64 (views, 3, 3): each camera's K."""
-        intrinsics = self.written_intrinsics.clone()
-        if "cameras.focal" in self.bound:
-            zoom = self["cameras.focal"] / self.written_intrinsics[:, 0, 0]
-            intrinsics[:, :2, :2] = self.written_intrinsics[:, :2, :2] * zoom[:, None, None]
-        if "cameras.principal_point" in self.bound:
-            intrinsics[:, :2, 2] = self["cameras.principal_point"]
+        """float64 (views, 3, 3): each camera's current K."""
+        intrinsics = self.default_intrinsics.clone()
+        if (focal := self.assigned(CAMERAS, kinds.FOCAL)) is not None:
+            zoom = focal / self.default_intrinsics[:, 0, 0]
+            intrinsics[:, :2, :2] = self.default_intrinsics[:, :2, :2] * zoom[:, None, None]
+        if (principal_point := self.assigned(CAMERAS, kinds.PRINCIPAL_POINT)) is not None:
+            intrinsics[:, :2, 2] = principal_point
         return intrinsics
+
+    def camera_from_world(self) -> Tensor:
+        """float64 (views, 4, 4): each camera's current pose. A leaf turns it about the scene."""
+        poses = self.assigned(CAMERAS, kinds.CAMERA_POSE)
+        poses = self.default_poses if poses is None else poses
+        if (tangent := self.leaves.get(kinds.CAMERA_POSE.of(CAMERAS))) is None:
+            return poses
+        motion = poses[:, :3, :3], poses[:, :3, 3]
+        motion = rotations.retract(*motion, tangent, self.bounds.mean(0), self.size / 2)
+        return rotations.affine(*motion)
 
     # Binding
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if model := next(
-            (self._driven[n] for n in (name, *names.rivals(name)) if n in self._driven), None
-        ):
-            raise InputError(f"the model '{model}' sets {name}; use {model}.code")
-        self._prepare(name, tensor := _tensor(name, value))
-        kind = name.rpartition(".")[2]
-        # A rotation or a translation overrides only its own part of a pose.
-        for other in [name, *(() if kind in ("rotation", "translation") else names.rivals(name))]:
-            self.unbind(other)
+        excluded = self.table.excluded(name)
+        for driven in self._drivers.keys() & {name, *excluded}:
+            model = self._drivers[driven]
+            raise InputError(f"the model '{model}' sets {name}; use {kinds.CODE.of(model)}")
+        tensor = values.as_tensor(name, value)
+        self._accept(name, tensor)
+        is_part_of_pose = self.table.spec(name) in (kinds.ROTATION, kinds.TRANSLATION)
+        for replaced in [name] if is_part_of_pose else [name, *excluded]:
+            self.unbind(replaced)
         self.bound[name] = tensor
 
     def unbind(self, name: str) -> None:
-        """Return a parameter to its value as written."""
-        self.bound.pop(name, None)
-        self.leaves.pop(name, None)
+        """Return a parameter to its default."""
+        for bindings in (self.bound, self.leaves, self.preconditioners):
+            bindings.pop(name, None)
 
     def leaf(self, name: str, init: Any = None, *, smoothing: float | None = None) -> Tensor:
         """Make a leaf tensor on the scene's device, and bind it.
 
-        The leaf is the parameter's value, but for rotations and poses. There it is the change from
-        `init` and starts at zero: a rotation vector in radians, followed for a pose by a shift in
-        units of half the object's or the scene's diagonal. ``scene[name]`` gives the matrix.
+        The leaf is the parameter's value, except for rotations and poses. There it is the change
+        from `init`, and starts at zero: a rotation vector in radians, followed for a pose by a
+        shift in units of half the object's or scene's diagonal. ``scene[name]`` gives the matrix.
 
         Args:
             init: The start. A scalar fills the leaf. By default, the current value.
             smoothing: How far each of Adam's steps spreads, for `vertex_translation` and `texture`.
                 With 0, the steps are plain.
         """
-        owner, kind = names.split(name, self.owners)
-        if rival := next((other for other in names.rivals(name) if other in self.leaves), None):
-            raise InputError(f"{name} and {rival} set the same thing: fit one of them")
-        start = _tensor(name, self[name] if init is None else init).detach()
+        owner, spec = self.table[name]
+        for other in self.leaves.keys() & self.table.excluded(name):
+            raise InputError(f"{name} and {other} set the same thing: fit one of them")
+        start = values.as_tensor(name, self[name] if init is None else init).detach()
         if not start.isfinite().all():
             raise InputError(f"{name} cannot start at NaN or infinity")
         self[name] = start.clone()
-        if kind in ("rotation", "pose"):
-            batch = (len(self.cameras),) if owner == CAMERAS else ()
-            made = leaf(
-                0.0, torch.empty(*batch, 3 if kind == "rotation" else 6, device=self.device)
-            )
+        shape = values.shape(self, owner, spec, start)
+        if spec.chart is None:
+            made = self.bound[name] = leaf(start, torch.empty(shape, device=self.device))
         else:
-            like = torch.empty(written.shape(self, owner, kind, start), device=self.device)
-            made = self.bound[name] = leaf(start, like)
-        amount = DEFAULT_SMOOTHING.get(kind, 0.0) if smoothing is None else smoothing
-        if kind == "vertex_translation":
-            mesh = self.objects[owner].mesh
-            smooth_steps(
-                made, SurfaceSmoothing(amount, smoother=Smoother(mesh.vertices, mesh.faces))
-            )
-        elif kind == "texture":
-            ratio = made.shape[:2].numel() / (self.width * self.height)
-            smooth_steps(made, TextureSmoothing(amount, texels_a_pixel=ratio))
+            made = leaf(0.0, torch.empty(*shape[:-2], spec.chart.value, device=self.device))
         self.leaves[name] = made
+        if spec.preconditioner is not None:
+            amount = spec.smoothing if smoothing is None else smoothing
+            self.preconditioners[name] = spec.preconditioner(self, owner, made, amount)
+            attach(made, self.preconditioners[name])
         return made
 
-    def remesh(self, name: str, mesh: Mesh) -> dict[str, Tensor]:
-        """Give an object another mesh, and unbind its per-vertex values.
-
-        Those that had a leaf get a new one, of zeros, and are returned. An optimiser that holds the
-        old leaves can then no longer change the scene.
-        """
+    def set_mesh(self, name: str, mesh: Mesh) -> None:
+        """Give an object another mesh. What is bound to it stays bound, and must still fit."""
         self.objects = self.objects | {name: replace(self.objects[name], mesh=mesh)}
-        made = {}
-        for key in (f"{name}.vertex_translation", f"{name}.vertex_colors"):
-            old = self.leaves.get(key)
-            self.unbind(key)
-            if old is not None:
-                new = torch.full_like(mesh.vertices, 0.0, requires_grad=old.requires_grad)
-                made[key] = self.bound[key] = self.leaves[key] = new
-        return made
 
     def to(self, *how: Any, **options: Any) -> Self:
         """Move the scene, as `torch.Tensor.to` would. Its leaves stay the same tensors, and leaves.
@@ -264,98 +308,42 @@ class Scene(Displayable):
         """
         self.device = torch.empty(0, device=self.device).to(*how, **options).device
         for tensor in self.leaves.values():
-            tensor.data, tensor.grad = tensor.data.to(*how, **options), None
-        parts = self.objects, self.lights, self.models
-        self.objects, self.lights, self.models = moved(parts, self.device)
+            tensor.data = tensor.data.to(*how, **options)
+            tensor.grad = None
+        for part in ("objects", "lights", "models", "default_intrinsics", "default_poses"):
+            setattr(self, part, moved(getattr(self, part), self.device))
         for model in self.models.values():
             if isinstance(model.function, torch.nn.Module):
                 model.function.to(self.device)
-        self.written_intrinsics = self.written_intrinsics.to(self.device)
-        self.written_poses = self.written_poses.to(self.device)
         vars(self).pop("bounds", None)
         return self
 
     # Internals
 
+    def _table(self) -> ParameterTable:
+        classes = {name: type(light) for name, light in self.lights.items()}
+        return parameter_table(self.objects, classes, self.models)
+
     def _set_cameras(self, cameras: Sequence[Camera]) -> None:
         if len({camera.orthographic for camera in cameras}) > 1:
             raise InputError("all cameras must be perspective, or all orthographic")
         self.cameras = tuple(cameras)
-        self.width, self.height = max(c.width for c in cameras), max(c.height for c in cameras)
-        """Of the smallest image that holds every view."""
-        self.written_intrinsics = torch.stack([c.K.double() for c in cameras]).to(self.device)
+        self.width = max(camera.width for camera in cameras)
+        self.height = max(camera.height for camera in cameras)
+        """With `width`, the size of the smallest image that holds every view."""
+        self.default_intrinsics = torch.stack([c.K.double() for c in cameras]).to(self.device)
         poses = [rotations.affine(c.R.double(), c.t.double()) for c in cameras]
-        self.written_poses = torch.stack(poses).to(self.device)
+        self.default_poses = torch.stack(poses).to(self.device)
 
-    def _is_set(self, name: str) -> bool:
-        return name in self.bound or name in self._driven
+    def _model_output(self, name: str) -> Tensor:
+        model = self._drivers[name]
+        return self.models[model](self[kinds.CODE.of(model)], self.table.spec(name))
 
-    def _read(self, name: str) -> Tensor:
-        """A bound tensor as the renderer needs it. Converting here keeps a user's leaf a leaf."""
-        owner, _, kind = name.rpartition(".")
-        tensor = self.bound.get(name)
-        if tensor is None:
-            tensor = self.models[self._driven[name]](self[f"{self._driven[name]}.code"])
-        tensor = tensor.to(self.device, torch.float64 if owner == CAMERAS else torch.float32)
-        shape = written.shape(self, owner, kind, tensor)
-        return tensor if tensor.shape == shape else tensor.expand(shape)
-
-    def _prepare(self, name: str, tensor: Tensor) -> None:
+    def _accept(self, name: str, tensor: Tensor) -> None:
         """Check a value for a parameter, and give a mesh the UVs that a texture needs."""
-        owner, kind = names.split(name, self.owners)
-        written.check(self, owner, kind, tensor)
-        if kind == "texture":
-            placed = self.objects[owner]
-            if (mesh := placed.mesh.unwrapped(written.NEW_TEXTURE_SIZE)) is not placed.mesh:
-                self.objects = self.objects | {owner: replace(placed, mesh=mesh)}
-
-    def _deformed(self, name: str) -> Tensor | None:
-        """An object's own vertices, or None if they cannot differ from those it was made with."""
-        vertices = self.objects[name].mesh.vertices
-        if self._is_set(key := f"{name}.vertex_translation"):
-            return vertices + self._read(key)
-        return vertices if vertices.requires_grad else None
-
-    def _placement(self, name: str) -> tuple[Tensor, Tensor]:
-        """An object's rotation and translation."""
-        placed = self.objects[name]
-        rotation, translation = placed.rotation, placed.translation
-        pose_key, rotation_key, translation_key = (
-            f"{name}.{kind}" for kind in ("pose", "rotation", "translation")
-        )
-        if self._is_set(pose_key):
-            pose = self._read(pose_key)
-            rotation, translation = pose[:3, :3], pose[:3, 3]
-        if self._is_set(rotation_key):
-            rotation = rotations.as_matrix(self._read(rotation_key))
-        if self._is_set(translation_key):
-            translation = self._read(translation_key)
-        change = self.leaves.get(pose_key, self.leaves.get(rotation_key))
-        if change is None:
-            return rotation, translation
-        change = change.to(rotation)
-        # Turning about the object's centre makes rotation and translation independent. It moves the
-        # origin, so it is right only when the translation is being fitted too.
-        free = pose_key in self.leaves or translation_key in self.leaves
-        pivot = placed.mesh.bounds.mean(0) * self[f"{name}.scale"].detach() * free
-        rotation, translation = rotations.turned(rotation, translation, change[:3], pivot)
-        if pose_key in self.leaves:
-            translation = translation + change[3:] * (placed.size / 2)
-        return rotation, translation
-
-    def _camera_from_world(self) -> Tensor:
-        poses = self._read("cameras.pose") if "cameras.pose" in self.bound else self.written_poses
-        if (change := self.leaves.get("cameras.pose")) is None:
-            return poses
-        change = change.double()
-        rotation, translation = rotations.turned(
-            poses[:, :3, :3], poses[:, :3, 3], change[:, :3], self.bounds.mean(0)
-        )
-        return rotations.affine(rotation, translation + change[:, 3:] * (self.size / 2))
-
-
-def _tensor(name: str, value: Any) -> Tensor:
-    try:
-        return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name} must be a number or a regular array of numbers") from error
+        owner, spec = self.table[name]
+        values.check(self, owner, spec, tensor)
+        if spec.domain == "texel":
+            mesh = self.objects[owner].mesh
+            if (unwrapped := mesh.unwrapped(kinds.NEW_TEXTURE_SIZE)) is not mesh:
+                self.set_mesh(owner, unwrapped)

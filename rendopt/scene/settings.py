@@ -9,9 +9,12 @@ SHADINGS = ("albedo", "normals", "lit", "pathtraced")
 
 @dataclass(frozen=True)
 class RenderSettings:
+    """The config's `render` section, and its seed."""
+
     renderer: str = "raster"
     shading: str = "albedo"
     samples: int = 4
+    """How many samples each pixel has."""
     mip_bias: float = 0.0
     """Added to the rasteriser's mip level: -1 makes textures twice as sharp."""
     bounces: int = 1
@@ -21,6 +24,5 @@ class RenderSettings:
 
     def __post_init__(self) -> None:
         if self.shading not in SHADINGS:
-            raise InputError(
-                f"unknown shading '{self.shading}'; {suggestion(self.shading, SHADINGS)}"
-            )
+            hint = suggestion(self.shading, SHADINGS)
+            raise InputError(f"unknown shading '{self.shading}'; {hint}")

@@ -12,7 +12,7 @@ from typing import Any
 from ..config.experiment import Source
 from ..errors import InputError
 from ..reporting.files import read_json
-from ..runs.folder import locked, try_claim
+from ..runs.folder import digest, locked, try_claim
 from .plan import Trial
 
 STATE = ".sweep"
@@ -73,11 +73,11 @@ def _name(trial: Trial) -> str:
 
 def supersede_stale(tasks: list[Task]) -> int:
     """Supersede the runs whose input files have changed, and count the complete ones among them."""
-    digest = cache(_sha256)
+    cached_digest = cache(digest)
     count = 0
     for task in tasks:
         inputs = read_json(task.out / "inputs.json")
-        if inputs is None or any(digest(Path(path)) != known for path, known in inputs.items()):
+        if inputs is None or any(cached_digest(Path(path)) != sha for path, sha in inputs.items()):
             count += task.is_complete()
             supersede(task.out)
     return count
@@ -90,10 +90,3 @@ def supersede(out: Path) -> None:
         archive.mkdir(exist_ok=True)
         candidates = (archive / f"{out.name}-{n}" for n in itertools.count(1))
         out.rename(next(path for path in candidates if not path.exists()))
-
-
-def _sha256(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

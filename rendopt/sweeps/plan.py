@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ..config.documents import Document, load_document, plain_data, resolved_path
+from ..config.documents import Document, key_path, load_document, plain_data, resolved_path
 from ..config.experiment import Source, checked, explain
 from ..config.sweep_schema import SweepConfig
 from ..config.yaml_text import Keys
@@ -57,13 +57,8 @@ _Axis = list[list[_Assignment]]
 
 def plan(source: Source, overrides: Sequence[str], settings: Mapping[str, Any]) -> list[Trial]:
     """Return a sweep's trials, without duplicates. The arguments are as for `sweep`."""
-    if not isinstance(source, str | Path | Mapping):
-        raise InputError(f"expected the path of a YAML file or a dict, not {type(source).__name__}")
     document = load_document(source)
-    for override in overrides:
-        document.override(override)
-    for key, value in settings.items():
-        document.set([key], value, f"argument '{key}'")
+    document.update(overrides, settings)
     axes = list(_axes(document))
     if (count := math.prod(map(len, axes))) > MAX_TRIALS:
         raise document.error(("sweep",), f"{count:,} trials are more than {MAX_TRIALS:,}")
@@ -153,11 +148,9 @@ def _trial(sweep: Document, base: Document, assignments: list[_Assignment]) -> T
     document = Document(copy.deepcopy(base.data), dict(base.origins))
     # A whole section goes in before the keys inside it, which it would otherwise undo.
     for each in sorted(assignments, key=lambda each: each.name.count(".")):
-        words = each.name.split(".")
-        if not all(words) or words[0] in ("sweep", "extends"):
+        words = key_path(each.name)
+        if not all(each.name.split(".")) or words[0] in ("sweep", "extends"):
             raise sweep.error(each.location, "expected the dotted name of a key of the fit")
-        if words[0] in ("parameters", "values") and len(words) > 2:
-            words[1:3] = [".".join(words[1:3])]
         value = plain_data(each.value, _base_folder(sweep, each.location), tuple(words))
         document.set(words, value, sweep.origin(each.location) or "sweep")
     pairs = [(a.name, a.value) if a.match is None else ("file", a.match) for a in assignments]

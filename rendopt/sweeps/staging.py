@@ -46,8 +46,10 @@ def input_files(document: Document, cache: dict[str, list[str]]) -> list[str]:
     sections = [document.data.get(name) for name in ("views", "losses", "stages")]
     key = repr([referenced_paths(document.data), sections])
     if key not in cache:
+        document = copy.deepcopy(document)
+        document.override("render.device=cpu")
         with warnings.catch_warnings(action="ignore"), recording() as files_read:
-            prepare(checked("trial", copy.deepcopy(document), ["render.device=cpu"]))
+            prepare(checked("trial", document))
         cache[key] = sorted(map(str, files_read))
     return cache[key]
 

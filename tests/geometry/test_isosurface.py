@@ -11,7 +11,7 @@ from rendopt.solvers.shape.manifold import Manifold
 def test_an_isosurface_has_the_shape_and_genus_of_its_field():
     x, y, z = np.indices((40, 40, 20)) - np.array([19.3, 20.1, 9.6])[:, None, None, None]
     vertices, faces = isosurface(np.hypot(np.hypot(x, y) - 12, z) - 5)
-    Manifold.of(faces)
+    Manifold.from_faces(faces)
     torus = trimesh.Trimesh(vertices, faces, process=False)
     assert torus.is_watertight
     assert torus.is_winding_consistent

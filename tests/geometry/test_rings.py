@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 
-from rendopt.geometry.rings import Rings, dot, tangential
+from rendopt.geometry.rings import OneRings, dot, tangential
 
 from ..helpers import icosphere, noise
 
 BALL = icosphere(3)
-RINGS = Rings(BALL.faces, unit=2.0)
+RINGS = OneRings(BALL.faces, unit=2.0)
 
 
 def test_the_mean_is_over_a_vertexs_neighbours():
@@ -28,7 +28,7 @@ def test_a_sphere_has_radial_normals_and_its_area_in_the_unit():
 
 def test_one_unflagged_face_rules_out_just_its_corners():
     flags = torch.arange(len(BALL.faces))[:, None] != 5
-    ruled_out = (~RINGS.wherever_all(flags)).nonzero()[:, 0]
+    ruled_out = (~RINGS.all_faces(flags)).nonzero()[:, 0]
     assert ruled_out.tolist() == sorted(BALL.faces[5].tolist())
 
 

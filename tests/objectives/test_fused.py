@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from rendopt import InputError, render
-from rendopt.names import LOSS_TARGETS
-from rendopt.objectives.fused import Fusion
+from rendopt.objectives.fused import FusedLoss
+from rendopt.objectives.loss_names import LOSS_TARGETS
 from rendopt.objectives.losses import image_loss
 from rendopt.objectives.targets import Targets
 from rendopt.rendering.raster import fused, visibility
@@ -19,7 +19,7 @@ NAMES = ("a.vertex_translation", "a.vertex_colors", "b.pose", "b.texture", "came
 
 
 def with_pixel_weights(targets, pixel_weights):
-    return replace(targets, images=targets.images | {"trust": pixel_weights})
+    return replace(targets, pixel_weights=pixel_weights)
 
 
 @pytest.mark.parametrize(
@@ -49,10 +49,10 @@ def test_fused_losses_are_torchs(weights, samples, views, weighted, monkeypatch)
         targets = with_pixel_weights(targets, 2 * noise(2, 31, 40))
     rendering = render(scene, views=views)
     plain = {
-        name: weight * image_loss(name, LOSS_TARGETS[name], rendering, targets.of(views), 1)
+        name: weight * image_loss(name, rendering, targets.of(views), 1)
         for name, weight in weights.items()
     }
-    fused_terms = Fusion.of(scene, targets, weights)(Viewport.of(scene, views), views)
+    fused_terms = FusedLoss.of(scene, targets, weights)(Viewport.of(scene, views), views)
     assert {n: t.item() for n, t in fused_terms.items()} == pytest.approx(
         {n: t.item() for n, t in plain.items()}, rel=1e-5
     )
@@ -86,7 +86,7 @@ def test_a_pixel_weight_multiplies_the_residual_and_leaves_the_mask_alone(name, 
     on_mask = (rendering.mask - images["mask"]).square().mean()
 
     targets = with_pixel_weights(Targets(images), pixel_weights)
-    terms = Fusion.of(scene, targets, {name: 1, "mask": 1})(Viewport.of(scene), None)
+    terms = FusedLoss.of(scene, targets, {name: 1, "mask": 1})(Viewport.of(scene), None)
 
     assert terms[name].item() == pytest.approx(on_values.item(), rel=1e-5)
     assert terms["mask"].item() == pytest.approx(on_mask.item(), rel=1e-5)
@@ -101,12 +101,12 @@ def test_a_pixel_weight_multiplies_the_residual_and_leaves_the_mask_alone(name, 
 def test_pixel_weights_of_the_wrong_shape_are_refused():
     targets = with_pixel_weights(Targets({"color": noise(2, 20, 24, 3)}), noise(20, 24))
     with pytest.raises(InputError, match=r"shape \(2, 20, 24\), not \(20, 24\)"):
-        Fusion.of(mixed_scene(), targets, {"color": 1})
+        FusedLoss.of(mixed_scene(), targets, {"color": 1})
 
 
 def test_a_single_pixel_is_left_to_torch():
     scene = scene_of(icosphere(), cameras=[camera(width=1, height=1)])
-    assert Fusion.of(scene, Targets({"color": noise(1, 1, 1, 3)}), {"color": 1}) is None
+    assert FusedLoss.of(scene, Targets({"color": noise(1, 1, 1, 3)}), {"color": 1}) is None
 
 
 @pytest.mark.parametrize("extent", [None, 3])

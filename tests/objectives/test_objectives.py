@@ -13,7 +13,7 @@ import rendopt
 from rendopt import load_mesh, load_scene, render, save_image
 from rendopt.config.experiment import load_experiment
 from rendopt.formats.export import write_obj
-from rendopt.objectives.fused import Fusion
+from rendopt.objectives.fused import FusedLoss
 from rendopt.rendering.viewport import Viewport
 
 from ..helpers import PER_VERTEX, TEAPOT_MESH, TEAPOT_SCENE, fit, icosphere, noise, scene_of, write
@@ -200,13 +200,13 @@ def test_steps_are_shared_among_stages(given, steps, expected):
 
 
 def test_a_random_batch_of_views_each_step(monkeypatch):
-    batches, plain = [], Fusion.__call__
+    batches, plain = [], FusedLoss.__call__
 
     def spy(fusion, viewport, views):
         batches.append(tuple(views))
         return plain(fusion, viewport, views)
 
-    monkeypatch.setattr(Fusion, "__call__", spy)
+    monkeypatch.setattr(FusedLoss, "__call__", spy)
     first, second = (
         fit(PER_VERTEX, views={"orbit": 24} | SMALL, batch=3, steps=100) for _ in range(2)
     )

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from rendopt import InputError, Parameter, RendoptWarning, minimize
-from rendopt.optim import adam
 
 
 class Log(list):
@@ -93,17 +92,10 @@ def test_a_computed_tensor_is_refused_by_name():
         minimize(lambda: torch.zeros(()), {"x": leaf(1.0) * 2})
 
 
-def test_many_short_leaves_step_together_as_each_does_alone(monkeypatch):
-    def run():
-        goals = torch.linspace(-9, 9, 18).view(6, 3) ** 3
-        leaves = [leaf(0.0, 1, 2) for _ in range(7)]
-        named = {str(k): Parameter(x, 0.1 * 2**k, longest=9) for k, x in enumerate(leaves)}
-        with pytest.warns(RendoptWarning, match="6 has no gradient"):
-            minimize(lambda: (torch.stack(leaves[:6]) - goals).square().sum(), named, steps=25)
-        return torch.stack(leaves).detach(), len(adam._bundles(named))
-
-    together, bundles = run()
-    monkeypatch.setattr(adam, "FEWEST_BUNDLED", 99)
-    alone, none = run()
-    assert (bundles, none, together[6].tolist()) == (1, 0, [0, 1, 2])
-    assert torch.allclose(together, alone, rtol=1e-4, atol=1e-3)
+def test_a_stacked_leaf_without_a_gradient_stays_where_it_is():
+    leaves = [leaf(0.0, 1, 2) for _ in range(7)]
+    named = {str(k): x for k, x in enumerate(leaves)}
+    with pytest.warns(RendoptWarning, match="6 has no gradient"):
+        minimize(lambda: (torch.stack(leaves[:6]) - 3).square().sum(), named, lr=0.3, steps=60)
+    assert leaves[5].tolist() == pytest.approx([3, 3, 3], abs=0.01)
+    assert leaves[6].tolist() == [0, 1, 2]

@@ -135,7 +135,7 @@ def test_later_work_sees_all_rows_and_frames_so_far():
     with Reporter(Path(), Fade(), ["color"]) as reporter:
         for index in range(5):
             reporter.observe(step(index))
-        reporter.later(look)
+        reporter.submit(look)
     ((steps, frames, thread),) = seen
     assert steps == [0, 1, 2, 3, 4]
     assert frames == 4
@@ -153,8 +153,8 @@ def test_a_full_disk_is_raised_once_and_nothing_is_written_after_it(steps):
         raise full
 
     with pytest.raises(OSError) as raised, Reporter(Path(), Fade(), []) as reporter:
-        reporter.later(fail)
-        reporter.later(lambda: done.append("checkpoint"))
+        reporter.submit(fail)
+        reporter.submit(lambda: done.append("checkpoint"))
         queued.set()
         for index in range(steps):
             reporter.observe(step(index))

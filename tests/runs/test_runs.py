@@ -195,7 +195,7 @@ def test_pictures_are_written_off_the_loops_thread_and_their_errors_surface(monk
         threads.add(threading.current_thread())
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("rendopt.reporting.window.sheet", sheet)
+    monkeypatch.setattr("rendopt.reporting.views.sheet", sheet)
     done = command("fit", TEAPOT_SCENE, *TINY, "steps=3")
     assert (done.exit_code, "No space left" in done.stderr) == (1, True)
     assert threads and threading.current_thread() not in threads

@@ -1,12 +1,15 @@
 """Parameters by name: reading, binding and leaves."""
 
+import copy
+import pickle
+
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
 import rendopt
 from rendopt import InputError, load_scene, render
-from rendopt.names import owners, parameter_names
+from rendopt.scene.parameters import parameter_table
 
 from ..helpers import TEAPOT_SCENE, floats, icosphere, noise, scene_of
 
@@ -36,7 +39,7 @@ def test_one_view_frames_the_scene_by_default():
     assert mask.sum() == mask[:, 1:-1, 1:-1].sum()
 
 
-@pytest.mark.parametrize("name", parameter_names(owners(["teapot"], {})))
+@pytest.mark.parametrize("name", parameter_table(["teapot"], {}))
 def test_every_leaf_is_a_true_leaf_that_gets_a_gradient(name):
     scene = load_scene(TEAPOT_SCENE, views={"width": 48, "height": 48}, **LIT)
     before = scene[name]
@@ -92,16 +95,16 @@ def test_a_computed_tensor_of_another_type_can_be_bound(scene):
     torch.testing.assert_close(code.grad.float(), rendering.mask.sum().expand(3) / 4)
 
 
-def test_normals_follow_a_mesh_whose_own_vertices_are_a_leaf():
+def test_normals_follow_a_mesh_whose_local_vertices_are_a_leaf():
     ball, squash = icosphere(), floats([1, 0.5, 1])
-    own = rendopt.leaf(ball.vertices)
-    direct, bound = scene_of(rendopt.Mesh(own, ball.faces)), scene_of(ball)
+    vertices = rendopt.leaf(ball.vertices)
+    direct, bound = scene_of(rendopt.Mesh(vertices, ball.faces)), scene_of(ball)
     assert render(direct).normal.any()
-    own.detach().mul_(squash)
+    vertices.detach().mul_(squash)
     shift = bound.leaf("a.vertex_translation", ball.vertices * (squash - 1))
     for scene in (direct, bound):
         (render(scene).normal * noise(32, 32, 3)).sum().backward()
-    torch.testing.assert_close(own.grad, shift.grad, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(vertices.grad, shift.grad, atol=1e-3, rtol=1e-3)
 
 
 def test_amsgrad_steps_are_smooth_too():
@@ -153,6 +156,44 @@ def test_a_closure_gives_the_same_smoothed_step():
         return leaf
 
     assert torch.equal(stepped(True), stepped(False))
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda scene: pickle.loads(pickle.dumps(scene))]
+)
+@pytest.mark.parametrize("loop", ["torch", "minimize"])
+def test_a_preconditioner_travels_with_a_copied_scene(duplicate, loop):
+    def stepped(scene):
+        leaf = scene.leaves["a.vertex_translation"]
+        if loop == "minimize":
+            rendopt.minimize(lambda: (leaf * (noise(162, 3) - 0.4)).sum(), {"x": leaf}, steps=1)
+        else:
+            leaf.grad = noise(162, 3) - 0.4
+            torch.optim.Adam([leaf], lr=0.1).step()
+        return leaf.detach().clone()
+
+    scene = scene_of(icosphere())
+    scene.leaf("a.vertex_translation")
+    render(scene)
+    before, twin = stepped(scene), duplicate(scene)
+    step = stepped(twin) - before
+    assert torch.equal(stepped(scene) - before, step)
+    assert (step.std(0) < 0.1 * step.mean(0).abs()).all(), "a plain step would differ in sign"
+    assert torch.equal(render(twin).color, render(scene).color)
+
+
+def test_a_leaf_is_a_plain_tensor_that_torch_saves_and_loads():
+    leaf = scene_of(icosphere()).leaf("a.vertex_translation", 0.5)
+    torch.save(leaf, "leaf.pt")
+    assert torch.equal(torch.load("leaf.pt", weights_only=True), leaf)
+
+
+def test_a_normal_offset_turns_with_its_object_and_moves_no_vertex():
+    scene = load_scene({"objects": {"a": {"shape": "plane", "rotation": [0, 90, 0]}}})
+    vertices = scene.vertices("a")
+    scene["a.normal_offset"] = [0.5, 0, 0]
+    assert scene.normals("a")[0].tolist() == pytest.approx([0, 1, -0.5], abs=1e-6)
+    assert torch.equal(scene.vertices("a"), vertices)
 
 
 def test_every_public_name_imports():

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from ...errors import InputError
 from ...scene.scene import Scene
 from ..protocol import Rendering
 from ..viewport import Viewport
@@ -18,8 +17,6 @@ from .kernels.shading import COVERAGE_ONLY, NORMAL, NORMAL_AS_COLOR, Surface
 from .packing import Packer, attribute_surface, concatenate, empty_surface
 from .passes import shade
 from .visibility import Geometry, rasterize_geometry
-
-__all__ = ["Fragments", "Rasteriser"]
 
 
 class Rasteriser:
@@ -33,12 +30,12 @@ class Rasteriser:
         geometry = self.geometry(scene, viewport)
         frame = rasterize_geometry(geometry)
         if scene.settings.shading == "lit":
-            pinhole = replace(viewport, film=None)
+            pinhole = replace(viewport, resampling=None)
             fragments = Fragments(scene, pinhole, geometry, frame, self._packer)
             color, mask = fragments.resolve(fragments.lit())
         else:
             color, mask = shade(geometry, frame, self.surface(scene, "color"))
-        snapshot = scene.shape_now()
+        snapshot = scene.with_frozen_geometry()
 
         def depth() -> Tensor:
             positions = attribute_surface(geometry.world_vertices, frame.faces)
@@ -61,17 +58,14 @@ class Rasteriser:
             return empty_surface(scene.device, COVERAGE_ONLY)
         if image == "normal" or shading == "normals":
             return self._packer.normals(scene, NORMAL if image == "normal" else NORMAL_AS_COLOR)
-        if shading == "pathtraced":
-            raise InputError(f"`shading: {shading}` needs `renderer: redner`")
         return self._packer.albedo(scene)
 
     def geometry(self, scene: Scene, viewport: Viewport) -> Geometry:
         """The scene's triangles and the viewport's projections, ready to rasterise."""
-        if (samples := scene.settings.samples) not in (1, 4, 16):
-            raise InputError(f"the rasteriser takes 1, 4 or 16 samples, not {samples}")
+        samples = scene.settings.samples
         if len(scene.objects) == 1:
             (name,) = scene.objects
-            vertices, to_world = scene.own_vertices(name), scene.world_from_object(name)
+            vertices, to_world = scene.local_vertices(name), scene.world_from_object(name)
         else:
             vertices, to_world = concatenate([scene.vertices(name) for name in scene.objects]), None
         return Geometry(vertices, to_world, self._packer.topology(scene), viewport, samples)

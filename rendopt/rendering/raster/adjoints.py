@@ -19,7 +19,7 @@ from .visibility import launch_rows
 
 
 def empty_image_adjoint(frame: Frame) -> Tensor:
-    """An uninitialised buffer for a frame's image adjoint, as `kernels.comparing` lays it out."""
+    """An uninitialised buffer for a frame's image adjoint, as `image_adjoint` lays it out."""
     pixels = len(frame.projections) * frame.height * frame.width
     return backend_for(frame.visibility.device).empty(4 * pixels + 2 * PADDING)
 

@@ -96,17 +96,17 @@ class Fragments:
     def lit(self) -> Tensor:
         """The (n, 3) colour in linear light under the scene's lights, as `shading: lit` gives."""
         gloss = None
-        finishes = self._packer.finishes(self._scene)
-        if finishes is not None:
-            if len(finishes) > 1:
+        gloss_factors = self._packer.gloss_factors(self._scene)
+        if gloss_factors is not None:
+            if len(gloss_factors) > 1:
                 rows = self._frame.face_materials[:, None].expand(-1, 3)
-                finishes = self.interpolate(finishes, rows)
-            gloss = Gloss(self.to_eye, *finishes.split(1, dim=1))
-        lights = self._scene.lighting()
+                gloss_factors = self.interpolate(gloss_factors, rows)
+            gloss = Gloss(self.to_eye, *gloss_factors.split(1, dim=1))
+        lights = self._scene.current_lights()
         # Each pass over the samples takes time, so those that no light needs are skipped.
-        types = {light.type for light in lights}
-        normal = self.albedo if types == {"ambient"} else self.normal
-        position = self.position if types & {"point", "spot"} else normal
+        reads = {name for light in lights for name in light.reads}
+        normal = self.normal if "normal" in reads else self.albedo
+        position = self.position if "position" in reads else normal
         return illuminate(lights, self.albedo, normal, position, gloss)
 
     def resolve(self, values: Tensor) -> tuple[Tensor, Tensor]:

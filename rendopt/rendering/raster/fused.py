@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 from ...compute.atomics import SLOT_PADDING
 from ...compute.backend import backend_for
 from . import adjoints
-from .kernels.comparing import Target
+from .kernels.image_adjoint import Target
 from .kernels.shading import Surface
 from .packing import concatenate
 from .passes import launch_shading

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ...compute.portable import f32
 from ...geometry.topology import face_parts
-from ...scene.mesh import Material, Mesh
+from ...scene.material import Material
+from ...scene.mesh import Mesh
 from ...scene.scene import Scene
 from . import mipmaps
 from .kernels.shading import ALBEDO, ATTRIBUTE, Surface
@@ -51,17 +52,17 @@ class Packer:
         faces = self._cached("normals", rows, (), lambda: _join_indices(rows, counts))
         return attribute_surface(concatenate(values), faces)._replace(mode=mode)
 
-    def finishes(self, scene: Scene) -> Tensor | None:
+    def gloss_factors(self, scene: Scene) -> Tensor | None:
         """The (materials, 3) `finish` of all materials, or None if none of them is glossy."""
-        materials = [material for name in scene.objects for material in scene.look(name)[0]]
+        materials = [material for name in scene.objects for material in scene.appearance(name)[0]]
         if not any(material.glossy for material in materials):
             return None
-        return torch.stack([material.finish for material in materials])
+        return torch.stack([material.gloss_factors for material in materials])
 
     def albedo(self, scene: Scene) -> Surface:
         """The surface of base colours: material or vertex colours, and mipmapped textures."""
         meshes = _meshes(scene)
-        looks = [scene.look(name) for name in scene.objects]
+        looks = [scene.appearance(name) for name in scene.objects]
         materials = [material for of_object, _ in looks for material in of_object]
         textures = {m.texture: m.mips for m in materials if m.texture is not None}
         sources = [mipmaps.Source(texture, mips) for texture, mips in textures.items()]

@@ -10,9 +10,9 @@ from torch.autograd.function import once_differentiable
 from ...compute.backend import backend_for
 from . import adjoints
 from .kernels import fragment_list, shading
-from .kernels.comparing import SQUARED, Pixels, Target, import_adjoint
 from .kernels.fragment_list import FragmentList, Transfer
 from .kernels.frame import Frame
+from .kernels.image_adjoint import SQUARED, Pixels, Target, import_adjoint
 from .kernels.shading import Surface, SurfaceAdjoint
 from .visibility import Geometry, launch_rows
 

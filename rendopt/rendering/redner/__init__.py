@@ -5,17 +5,22 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ...errors import InputError
+from ...geometry.directions import unit
 from ...scene.scene import Scene
-from ..lighting import Gloss, illuminate, unit
+from ..lighting import Gloss, illuminate
 from ..protocol import Rendering
 from ..viewport import Viewport
 from . import bridge, describe
 
 NORMALS = ["shading_normal", "geometry_normal", "position"]
-MOST_BACKWARD_SAMPLES = 8
+"""The channels of redner's that give the normal of the side that is seen."""
+MAX_BACKWARD_SAMPLES = 8
+"""A backward sample costs several forward ones, and Adam averages the gradient's noise anyway."""
 
 
 class Redner:
+    """Renders through real redner, in a worker process."""
+
     def render(self, scene: Scene, viewport: Viewport) -> Rendering:
         shading = scene.settings.shading
         if shading == "normals":
@@ -24,10 +29,9 @@ class Redner:
         elif shading == "lit":
             color, mask = _lit(scene, viewport)
         else:
-            color, mask = _trace(
-                scene, viewport, ["radiance" if shading == "pathtraced" else "diffuse_reflectance"]
-            )
-        shape = scene.shape_now()
+            channel = "radiance" if shading == "pathtraced" else "diffuse_reflectance"
+            color, mask = _trace(scene, viewport, [channel])
+        shape = scene.with_frozen_geometry()
         return Rendering(
             color,
             mask,
@@ -38,23 +42,25 @@ class Redner:
 
 def _trace(scene: Scene, viewport: Viewport, channels: list[str]) -> list[Tensor]:
     """Premultiplied (views, H, W, 3) images of some of redner's channels, and then the mask."""
-    settings, traced, units = scene.settings, "radiance" in channels, describe.Units.of(scene)
-    contents, images = describe.contents(scene, units, traced), []
+    settings = scene.settings
+    traced = "radiance" in channels
+    units = describe.Units.of(scene)
+    contents = describe.contents(scene, units, traced)
     cameras = describe.cameras(viewport, units)
     if viewport.orthographic:
         moving = [camera[key] for camera in cameras for key in ("cam_to_world", "intrinsic_mat")]
         moving += [shape["vertices"] for shape in contents["shapes"]]
         if any(tensor.requires_grad for tensor in moving):
-            raise InputError(
-                "redner has no edge gradients for orthographic cameras; use `renderer: raster`"
-            )
+            problem = "redner has no edge gradients for orthographic cameras"
+            raise InputError(f"{problem}; use `renderer: raster`")
+    images = []
     for camera in cameras:
         # The image's noise is fixed, so that the loss is a function of the parameters alone, and
         # the gradient's is new each time. redner's Sobol points give smoother images, but a few of
         # them are correlated across dimensions, which biases light transport and edge gradients.
         options = bridge.Options(
             [*channels, "alpha"],
-            samples=(settings.samples, min(settings.samples, MOST_BACKWARD_SAMPLES)),
+            samples=(settings.samples, min(settings.samples, MAX_BACKWARD_SAMPLES)),
             samplers=("independent" if traced else "sobol", "independent"),
             seeds=(settings.seed % 2**24, int(torch.randint(2**24, 2**25, ()))),
             centred=(settings.samples == 1, False),
@@ -64,19 +70,15 @@ def _trace(scene: Scene, viewport: Viewport, channels: list[str]) -> list[Tensor
     *planes, mask = torch.stack(images).split(3, dim=-1)
     mask = mask[..., 0]
     named = zip(channels, planes, strict=True)
-    return [*(units.received(p, mask) if name == "position" else p for name, p in named), mask]
+    return [*(units.from_redner(p, mask) if name == "position" else p for name, p in named), mask]
 
 
 def _surface(scene: Scene, viewport: Viewport, *more: str) -> list[Tensor]:
     """Normals of the side that is seen, positions, any more channels, and the mask."""
     normal, flat, position, *rest, mask = _trace(scene, viewport, [*NORMALS, *more])
     to_eye = _to_eye(viewport, position / mask.clamp_min(1e-6)[..., None])
-    return [
-        torch.where((flat * to_eye).sum(-1, keepdim=True) < 0, -normal, normal),
-        position,
-        *rest,
-        mask,
-    ]
+    from_behind = (flat * to_eye).sum(-1, keepdim=True) < 0
+    return [torch.where(from_behind, -normal, normal), position, *rest, mask]
 
 
 def _to_eye(viewport: Viewport, position: Tensor) -> Tensor:
@@ -86,11 +88,11 @@ def _to_eye(viewport: Viewport, position: Tensor) -> Tensor:
 def _lit(scene: Scene, viewport: Viewport) -> tuple[Tensor, Tensor]:
     """Shade each pixel's mean surface, and scale by coverage, which then carries the outline."""
     *images, mask = _surface(scene, viewport, "diffuse_reflectance", "specular_reflectance")
-    normal, position, albedo, finish = (_mean_surface(image, mask) for image in images)
+    normal, position, albedo, gloss_factors = (_mean_surface(image, mask) for image in images)
     gloss = None
-    if any(m.glossy for name in scene.objects for m in scene.look(name)[0]):
-        gloss = Gloss(_to_eye(viewport, position), *finish.split(1, dim=-1))
-    color = illuminate(scene.lighting(), albedo, unit(normal), position, gloss)
+    if any(m.glossy for name in scene.objects for m in scene.appearance(name)[0]):
+        gloss = Gloss(_to_eye(viewport, position), *gloss_factors.split(1, dim=-1))
+    color = illuminate(scene.current_lights(), albedo, unit(normal), position, gloss)
     return color * mask[..., None], mask
 
 

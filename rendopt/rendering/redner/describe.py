@@ -10,9 +10,9 @@ from torch.nn.functional import normalize
 from ...errors import InputError
 from ...scene import rotations
 from ...scene.lights import Light
-from ...scene.mesh import Material
+from ...scene.material import Material
 from ...scene.scene import Scene
-from ..lighting import DIELECTRIC_REFLECTANCE, LEAST_ROUGHNESS
+from ..lighting import DIELECTRIC_REFLECTANCE, MIN_ROUGHNESS
 from ..viewport import Viewport
 
 SCENE_SIZE = 10.0
@@ -21,6 +21,8 @@ SCENE_SIZE = 10.0
 
 @dataclass(frozen=True)
 class Units:
+    """The similarity between world space and the space that redner is sent."""
+
     centre: Tensor
     scale: float
 
@@ -28,14 +30,14 @@ class Units:
     def of(cls, scene: Scene) -> Self:
         return cls(scene.bounds.mean(0).float(), SCENE_SIZE / scene.size)
 
-    def sent(self, points: Tensor) -> Tensor:
+    def to_redner(self, points: Tensor) -> Tensor:
         return (points - self.centre) * self.scale
 
-    def received(self, premultiplied: Tensor, mask: Tensor) -> Tensor:
+    def from_redner(self, premultiplied: Tensor, mask: Tensor) -> Tensor:
         return premultiplied / self.scale + mask[..., None] * self.centre
 
 
-def flipped(uvs: Tensor) -> Tensor:
+def flip_v(uvs: Tensor) -> Tensor:
     """Between redner's UVs, which start at a texture's top left, and rendopt's."""
     return torch.stack([uvs[:, 0], 1 - uvs[:, 1]], dim=1)
 
@@ -55,7 +57,7 @@ def cameras(viewport: Viewport, units: Units) -> list[dict[str, Any]]:
             matrix = torch.block_diag(matrix[:2, :2] / units.scale, matrix[2:, 2:])
         described.append(
             {
-                "cam_to_world": rotations.affine(axes, units.sent(position)),
+                "cam_to_world": rotations.affine(axes, units.to_redner(position)),
                 "intrinsic_mat": matrix,
                 "resolution": (height, width),
                 "camera_type": "orthographic" if viewport.orthographic else "perspective",
@@ -68,87 +70,69 @@ def contents(scene: Scene, units: Units, traced: bool) -> dict[str, Any]:
     """Everything but the camera. Objects are split by material, since a shape has one."""
     shapes: list[dict[str, Any]] = []
     materials: list[dict[str, Any]] = []
-    for name, placed in scene.objects.items():
-        mesh, (own, colors) = placed.mesh, scene.look(name)
+    for name, instance in scene.objects.items():
+        mesh = instance.mesh
+        object_materials, colors = scene.appearance(name)
         tables = {
-            "vertices": units.sent(scene.vertices(name)),
+            "vertices": units.to_redner(scene.vertices(name)),
             "normals": normalize(scene.normals(name)),
             "colors": colors,
         }
         indices = {"indices": mesh.faces, "normal_indices": mesh.shading_normals.faces}
         if mesh.uvs is not None and mesh.uv_faces is not None:
-            tables["uvs"] = flipped(mesh.uvs)
+            tables["uvs"] = flip_v(mesh.uvs)
             indices["uv_indices"] = mesh.uv_faces
-        for index, material in enumerate(own):
+        for index, material in enumerate(object_materials):
             if material.texture is not None and (any(material.clamps) or colors is not None):
-                raise InputError(
-                    f"redner cannot clamp a texture or tint it by vertex, as '{name}' needs"
-                )
+                problem = "redner cannot clamp a texture or tint it by vertex"
+                raise InputError(f"{problem}, as '{name}' needs")
             if (chosen := mesh.material_indices == index).any():
                 rows = {
-                    key: faces[chosen] if len(own) > 1 else faces for key, faces in indices.items()
+                    key: faces if chosen.all() else faces[chosen] for key, faces in indices.items()
                 }
                 shapes.append(tables | rows | {"material_id": len(materials)})
-                materials.append(
-                    _material(material, traced) | {"use_vertex_color": colors is not None}
-                )
-    lights = scene.lighting() if traced else []
+                by_vertex = {"use_vertex_color": colors is not None}
+                materials.append(_material(material, traced) | by_vertex)
+    lights = scene.current_lights() if traced else []
     area_lights = []
-    for light in (light for light in lights if light.type == "area"):
-        area_lights.append({"shape_id": len(shapes), "intensity": light.intensity})
-        faces = torch.tensor([[0, 1, 2], [0, 2, 3]])
-        shapes.append(
-            {
-                "vertices": units.sent(_square(light)),
-                "indices": faces,
-                "material_id": len(materials),
-            }
-        )
+    for corners, radiance in filter(None, (light.emitter() for light in lights)):
+        area_lights.append({"shape_id": len(shapes), "intensity": radiance})
+        quad = {
+            "vertices": units.to_redner(corners),
+            "indices": torch.tensor([[0, 1, 2], [0, 2, 3]]),
+        }
+        shapes.append(quad | {"material_id": len(materials)})
         materials.append({"diffuse_reflectance": {"texels": torch.zeros(3)}})
-    envmap = _environment([light for light in lights if light.type != "area"])
+    envmap = _environment(lights)
     return {"shapes": shapes, "materials": materials, "area_lights": area_lights, "envmap": envmap}
 
 
 def _material(material: Material, traced: bool) -> dict[str, Any]:
     base = material.color if material.texture is None else material.texture
     channels = {"diffuse_reflectance": base}
-    if not traced:  # No light is traced, so this channel is free to carry the finish to `lit`.
-        channels["specular_reflectance"] = material.finish
+    if (
+        not traced
+    ):  # No light is traced, so this channel is free to carry the gloss factors to `lit`.
+        channels["specular_reflectance"] = material.gloss_factors
     elif material.glossy:
-        roughness, metalness, _ = material.finish
+        roughness, metalness, _ = material.gloss_factors
         channels = {
             "diffuse_reflectance": base * (1 - metalness) * (1 - DIELECTRIC_REFLECTANCE),
             "specular_reflectance": base * metalness + DIELECTRIC_REFLECTANCE * (1 - metalness),
             # Its Phong lobe is as wide as a GGX one of alpha, glTF's roughness squared, at alpha².
-            "roughness": roughness.clamp_min(LEAST_ROUGHNESS).pow(4)[None],
+            "roughness": roughness.clamp_min(MIN_ROUGHNESS).pow(4)[None],
         }
-    return {name: {"texels": texels, "area_mips": True} for name, texels in channels.items()} | {
-        "two_sided": True
-    }
-
-
-def _square(light: Light) -> Tensor:
-    """An area light's corners, wound so that it shines along its direction."""
-    ahead = normalize(light.direction, dim=0)
-    across = normalize(
-        torch.linalg.cross(torch.eye(3).to(ahead)[ahead.abs().argmin()], ahead), dim=0
-    )
-    axes = torch.stack([across, torch.linalg.cross(ahead, across)]) * (light.size / 2)
-    return light.position + ahead.new_tensor([[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ axes
+    textures = {name: {"texels": texels, "area_mips": True} for name, texels in channels.items()}
+    return textures | {"two_sided": True}
 
 
 def _environment(lights: list[Light]) -> dict[str, Any] | None:
-    """Environment maps and ambient light, as one map that lights the scene but is not seen."""
-    if len({light.image.shape for light in lights if light.image is not None}) > 1:
+    """All distant light as one environment map, which lights the scene but is not seen."""
+    skies = [sky for light in lights if (sky := light.environment()) is not None]
+    if len({sky.shape for sky in skies if sky.ndim == 3}) > 1:
         raise InputError("environment maps must have one size")
-    if not any(light.intensity.any() for light in lights):
+    if not any(sky.any() for sky in skies):
         return None
-    terms = [
-        light.intensity if light.image is None else light.intensity * light.image
-        for light in lights
-    ]
-    radiance = torch.stack(torch.broadcast_tensors(*terms)).sum(0)
-    return {
-        "values": {"texels": radiance.expand(32, 64, 3) if radiance.ndim == 1 else radiance},
-        "directly_visible": False,
-    }
+    radiance = torch.stack(torch.broadcast_tensors(*skies)).sum(0)
+    texels = radiance.expand(32, 64, 3) if radiance.ndim == 1 else radiance
+    return {"values": {"texels": texels}, "directly_visible": False}

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...rendering.lighting import harmonics
+from ...geometry.directions import harmonics
 from . import robust
 from .residuals import COARSE_SAMPLE, FINE_SAMPLE, Comparison, Residuals
 

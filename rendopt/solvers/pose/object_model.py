@@ -7,20 +7,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from ...geometry.clustering import clusters, means
+from ...geometry.clustering import cluster_means, cluster_vertices
 from ...geometry.normals import face_normals
 from ...rendering.render import rasterize_through
 from ...rendering.viewport import Viewport
 from ...scene import rotations
 from ...scene.instance import SceneObject
 from ...scene.mesh import Mesh
+from ...scene.parameters import SCALE
 from ...scene.scene import Scene
 from ...scene.settings import RenderSettings
 from .hypotheses import Hypotheses
 from .photo import stratified_indices
 
 MAX_HALF_FOV_TANGENT = 2.0
-"""Limits a virtual camera's field of view, which would reach 180° at the bounding sphere."""
+"""RemeshLimits a virtual camera's field of view, which would reach 180° at the bounding sphere."""
 MARGIN = 1.5
 """Samples between the bounding sphere and the render's border, which must stay uncovered."""
 HALF_DETAIL_BELOW, FULL_DETAIL_ABOVE = 64, 96
@@ -76,9 +77,9 @@ class ObjectModel:
 
     def __init__(self, scene: Scene, name: str) -> None:
         mesh = scene.objects[name].mesh
-        materials, colors = scene.look(name)
-        self.scale = scene[f"{name}.scale"]
-        scaled = (mesh.vertices + scene[f"{name}.vertex_translation"]) * self.scale
+        materials, colors = scene.appearance(name)
+        self.scale = scene[SCALE.of(name)]
+        scaled = scene.local_vertices(name) * self.scale
         used = scaled[mesh.faces.unique()]
         self.centre = (used.amin(0) + used.amax(0)) / 2
         self.radius = float((used - self.centre).norm(dim=1).max()) or 1.0
@@ -169,17 +170,17 @@ class ObjectModel:
 
 def _decimated(mesh: Mesh, cells: int) -> Mesh:
     """Cluster the vertices of a mesh of radius 1 on a grid with `cells` cells along each side."""
-    groups = clusters(mesh.vertices, 2 / cells)
+    groups = cluster_vertices(mesh.vertices, 2 / cells)
     faces = groups[mesh.faces]
     kept = (faces != faces.roll(1, dims=1)).all(1)
     if not kept.any():
         return mesh
     return Mesh(
-        means(mesh.vertices, groups),
+        cluster_means(mesh.vertices, groups),
         faces[kept],
         mesh.uvs,
         None if mesh.uv_faces is None else mesh.uv_faces[kept],
-        colors=None if mesh.colors is None else means(mesh.colors, groups),
+        colors=None if mesh.colors is None else cluster_means(mesh.colors, groups),
         materials=mesh.materials,
         face_materials=mesh.material_indices[kept],
     )

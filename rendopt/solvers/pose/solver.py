@@ -1,35 +1,33 @@
 """The pose solver: one search for each object, stepped together and retried where they fail."""
 
 import math
+import time
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from ...objectives.targets import Picture
-from ...optim.records import Parameter
+from ...optim.loop import finite_loss
+from ...optim.records import Outcome, Status, Step
 from ...optim.schedule import Schedule
 from ...rendering.render import render
 from ...scene.camera import Camera
+from ...scene.parameters import POSE
 from ...scene.scene import Scene
 from ...scene.settings import RenderSettings
-from .hypotheses import Hypotheses
+from ..protocol import Solution, State
 from .object_model import ObjectModel
-from .objective import TERMS
 from .options import PoseOptions
 from .photo import Photo, Sampler
 from .search import Search
-from .verdict import Finding, judge
-
-__all__ = ["TERMS", "Aligner", "Finding"]
+from .verdict import judge
 
 MAX_OCCLUDER_SIZE = 640
 """The longest side of a render of the other objects, in pixels. They only mask points out."""
 
 
-class Aligner:
+class PoseSolver:
     """Estimates the rigid poses of a scene's objects from photos, and writes them into the scene.
 
     Each step is one Gauss-Newton step of every remaining hypothesis of every object.
@@ -39,13 +37,9 @@ class Aligner:
         names: The objects to align. Each needs a `pose` leaf. That leaf stays zero, and the pose
             to which it is relative is replaced.
         pictures: The colour, depth and masks of each camera.
-        anywhere: The objects that have no initial rotation, and get a global search.
+        global_search: The objects that have no initial rotation, and get a global search.
         budget: The most steps to take. If a search needs more, its levels are shortened.
         options: The settings of the searches.
-
-    Attributes:
-        steps: The most steps that it will take, with the retries that the budget allows.
-        hurried: Whether the budget shortens the searches.
     """
 
     def __init__(
@@ -53,11 +47,10 @@ class Aligner:
         scene: Scene,
         names: Sequence[str],
         pictures: Sequence[Picture],
-        anywhere: Collection[str],
+        global_search: Collection[str],
         budget: int,
         options: PoseOptions = PoseOptions(),  # noqa: B008 (It is frozen.)
     ) -> None:
-        self.parameters: dict[str, Parameter] = {}
         self._scene = scene
         self._searches: dict[str, Search] = {}
         self._views: dict[str, list[int]] = {}
@@ -69,8 +62,10 @@ class Aligner:
                 self._views[name] = [view for view, p in enumerate(photos) if p.shows_object]
                 if showing := [photos[view] for view in self._views[name]]:
                     model = ObjectModel(scene, name)
-                    start = model.hypothesis(scene[f"{name}.pose"])
-                    self._searches[name] = Search(model, showing, start, name in anywhere, options)
+                    start = model.hypothesis(scene.pose(name))
+                    self._searches[name] = Search(
+                        model, showing, start, name in global_search, options
+                    )
         unmasked = any(not search.masked for search in self._searches.values())
         # Without its own mask, an object needs a second pass once its occluders have been placed.
         passes = 2 if unmasked and not alone else 1
@@ -78,60 +73,60 @@ class Aligner:
         needed = passes * search_steps + 1  # The last step finds that no work is left.
         retries = [self._retry_wider()] + ([self._retry_roaming()] if unmasked else [])
         retries = retries[: max(0, budget - needed) // search_steps]
-        self.steps = min(budget, needed + len(retries) * search_steps)
-        self.hurried = budget < needed
-        self._work = chain(self._passes(passes, min(1, budget / needed), anywhere), *retries)
+        self._schedule = Schedule(min(budget, needed + len(retries) * search_steps), False)
+        status: Status = "finished" if budget < needed else "converged"
+        self._outcome = Outcome(status, 0, 0.0, math.nan, math.nan)
+        self._work = chain(self._passes(passes, min(1, budget / needed), global_search), *retries)
 
     @torch.no_grad()
-    def objective(self) -> dict[str, Tensor]:
-        """Return the best poses' scalar costs by term, at one level so that steps compare."""
-        terms = {} if self._searches else {"outline": torch.zeros(())}
-        for search in self._searches.values():
-            level = search.options.levels[: search.options.coarse_levels][-1]
-            for term, cost in search.evaluate(search.best, level).costs.items():
-                terms[term] = terms.get(term, 0) + cost[0]
-        return terms
+    def run(self, state: State | None = None) -> Iterator[Step]:
+        """Yield the start and each step. Each leaves the best poses so far in the scene."""
+        schedule, status = self._schedule, self._outcome.status
+        self.apply_best()
+        terms = self._costs()
+        first_loss = sum(terms.values())
+        started = time.perf_counter()
+        for index in range(schedule.steps + 1):
+            if index:
+                if next(self._work, None) is None:
+                    schedule.progress = 1.0
+                schedule.advance(None)
+                self.apply_best()
+                terms = self._costs()
+            seconds = time.perf_counter() - started if index else 0.0
+            self._outcome = Outcome(status, index, seconds, first_loss, sum(terms.values()))
+            yield Step(index, 0, schedule.progress, seconds, self._outcome.final_loss, terms)
+            if schedule.progress == 1:
+                return
+
+    def state(self) -> None:
+        """Save nothing: a search takes seconds, so a resumed run repeats it."""
 
     @torch.no_grad()
-    def findings(self) -> dict[str, Finding]:
-        """Judge the current pose of each object that some photo shows."""
-        return {name: judge(search) for name, search in self._searches.items()}
+    def result(self) -> Solution:
+        """Judge the pose of each object that some photo shows."""
+        findings = {name: judge(search) for name, search in self._searches.items()}
+        return Solution(self._outcome, findings=findings)
 
     @torch.no_grad()
-    def step(self, schedule: Schedule) -> None:
-        """Take one step, or end the schedule if no work is left, and update the scene."""
-        if next(self._work, None) is None:
-            schedule.progress = 1.0
-        self.project()
-
-    def values(self) -> Any:
-        """Return the rotation and centre of each object's best hypothesis, for `restore`."""
-        return {name: (s.best.rotation, s.best.centre) for name, s in self._searches.items()}
-
-    @torch.no_grad()
-    def restore(self, values: Any) -> None:
-        """Make earlier `values` the best hypotheses, and write them into the scene."""
-        for name, search in self._searches.items():
-            search.best = Hypotheses(*values[name])
-            self._scene.bound[f"{name}.pose"] = search.model.poses(search.best)[0]
-            self._scene.leaves[f"{name}.pose"].zero_()
-
-    def project(self) -> None:
+    def apply_best(self) -> None:
         """Write the best hypotheses into the scene.
 
         Before the first step, this makes each rotation orthonormal, and puts the object of a global
         search on its mask.
         """
-        self.restore(self.values())
+        for name, search in self._searches.items():
+            self._scene.bound[POSE.of(name)] = search.model.poses(search.best)[0]
+            self._scene.leaves[POSE.of(name)].zero_()
 
-    def restart(self) -> None:
-        """Do nothing, since the objective never changes."""
-
-    def state(self) -> None:
-        """Save nothing: a search takes seconds, so a resumed run repeats it."""
-
-    def load(self, state: None) -> None:
-        """Load nothing, as `state` saves nothing."""
+    def _costs(self) -> dict[str, float]:
+        """Return the best poses' costs by term, always at the same level so that steps compare."""
+        terms = {} if self._searches else {"outline": torch.zeros(())}
+        for search in self._searches.values():
+            level = search.options.levels[: search.options.coarse_levels][-1]
+            for term, cost in search.evaluate(search.best, level).costs.items():
+                terms[term] = terms.get(term, 0) + cost[0]
+        return {term: finite_loss(term, cost) for term, cost in terms.items()}
 
     def _passes(self, count: int, share: float, unplaced: Collection[str]) -> Iterator[object]:
         """Search for all objects `count` times, each time from the results of the last."""
@@ -153,11 +148,11 @@ class Aligner:
 
     def _retry_roaming(self) -> Iterator[object]:
         """Search the whole photo for failed objects without a mask, and keep a pose that passes."""
-        lost = [s for s in self._searches.values() if not s.masked and judge(s).trouble]
+        lost = [s for s in self._searches.values() if not s.masked and judge(s).failure]
         before = [(search.best, search.alternatives) for search in lost]
         yield from zip(*(search.steps(effort="roaming") for search in lost), strict=True)
         for search, earlier in zip(lost, before, strict=True):
-            if judge(search).trouble:
+            if judge(search).failure:
                 search.best, search.alternatives = earlier
 
     def _render_occluders(self, name: str, unplaced: Collection[str]) -> None:
@@ -176,5 +171,5 @@ class Aligner:
 
 def _current_cameras(scene: Scene) -> list[Camera]:
     """Return the scene's cameras with the current values of their parameters."""
-    current = zip(scene.cameras, scene.intrinsics(), scene["cameras.pose"], strict=True)
+    current = zip(scene.cameras, scene.intrinsics(), scene.camera_from_world(), strict=True)
     return [Camera(K, m[:3, :3], m[:3, 3], c.width, c.height, lens=c.lens) for c, K, m in current]

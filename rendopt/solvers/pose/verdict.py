@@ -1,10 +1,8 @@
 """Judges whether the pose that a search found agrees with the photos."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from torch import Tensor
-
+from ..protocol import Finding
 from .search import Search
 
 
@@ -35,23 +33,6 @@ CLEARER_EDGES_WEIGHT = 3
 because an object may stand out in only one of them."""
 
 
-@dataclass(frozen=True)
-class Finding:
-    """How one object's pose agrees with the photos."""
-
-    residuals: dict[str, float]
-    """Typical errors by term: `outline` and edges in pixels, `depth` in scene units, and `color`
-    as a fraction of the brightness."""
-    score: float
-    """The mean share of inliers over the checks that apply, from 0 to 1."""
-    trouble: str
-    """The checks that failed, in words that follow "only". It is empty if the pose is accepted."""
-    doubtful: bool
-    """Whether the agreement is weak enough that a wider search may find a better pose."""
-    alternatives: list[Tensor]
-    """Other poses that fit as well, as 4x4 matrices from object to world, with scale."""
-
-
 def judge(search: Search) -> Finding:
     """Check a search's best pose against its photos, at the finest level."""
     evaluation = search.evaluate(search.best, search.options.levels[-1])
@@ -71,7 +52,7 @@ def judge(search: Search) -> Finding:
         # A term with no usable points has the huge placeholder of `robust_scale` as its error.
         residuals={term: float(error) for term, error in evaluation.errors.items() if error < 1e5},
         score=sum(shares.values()) / len(shares),
-        trouble=" and ".join(CHECKS[term].message.format(shares[term]) for term in failed),
+        failure=" and ".join(CHECKS[term].message.format(shares[term]) for term in failed),
         doubtful=any(shares.get(term, 1) < check.doubtful_below for term, check in CHECKS.items()),
         alternatives=list(alternatives),
     )

@@ -55,7 +55,7 @@ class HullOptions:
     views it is one minus the cosine between them, so this is about 2.6 degrees."""
 
 
-class Cone:
+class SilhouetteCone:
     """The silhouette cone of an (H, W) mask: all points that its camera sees inside the mask.
 
     Attributes:
@@ -109,7 +109,9 @@ class Cone:
         return (depth / self.camera.K[0, 0]).abs()
 
 
-def visual_hull(cones: Sequence[Cone], options: HullOptions | None = None) -> tuple[Tensor, Tensor]:
+def visual_hull(
+    cones: Sequence[SilhouetteCone], options: HullOptions | None = None
+) -> tuple[Tensor, Tensor]:
     """The cones' intersection, as a closed manifold: (V, 3) world vertices and (F, 3) faces.
 
     Raises:
@@ -140,7 +142,7 @@ def visual_hull(cones: Sequence[Cone], options: HullOptions | None = None) -> tu
     return world.float(), torch.from_numpy(faces)
 
 
-def _triangulate(cones: Sequence[Cone], least_spread: float) -> Tensor:
+def _triangulate(cones: Sequence[SilhouetteCone], least_spread: float) -> Tensor:
     """The (3,) world point that is nearest to the axes of all cones, by least squares."""
     projectors = [torch.eye(3).double() - cone.direction.outer(cone.direction) for cone in cones]
     if not cones or torch.linalg.eigvalsh(torch.stack(projectors).sum(0))[0] < least_spread:
@@ -150,7 +152,9 @@ def _triangulate(cones: Sequence[Cone], least_spread: float) -> Tensor:
     return point
 
 
-def _carve(cones: Sequence[Cone], points: Tensor, cell: float, options: HullOptions) -> Tensor:
+def _carve(
+    cones: Sequence[SilhouetteCone], points: Tensor, cell: float, options: HullOptions
+) -> Tensor:
     """The hull's (N,) truncated signed distances at (N, 3) world points, in world units.
 
     A view that cuts the object off rules out nothing beyond its frame. So that the hull stays

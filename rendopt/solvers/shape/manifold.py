@@ -25,7 +25,7 @@ class Manifold:
     """(3 F,): the opposite half-edge of each."""
 
     @classmethod
-    def of(cls, faces: Indices) -> Self:
+    def from_faces(cls, faces: Indices) -> Self:
         """Pair up the half-edges of (F, 3) faces, or raise an `InputError` that names the fault."""
         origins, tips = faces.ravel(), np.roll(faces, -1, axis=1).ravel()
         count = faces.max() + 1
@@ -126,7 +126,7 @@ def closed_surface(vertices: Floats, faces: Indices) -> tuple[Manifold, Indices]
     faces = faces.reshape(-1, 3)
     points = vertices[first[used]].astype(float)
     inside_out = np.linalg.det((points - points.mean(0))[faces]).sum() < 0
-    return Manifold.of(faces[:, ::-1].copy() if inside_out else faces), first[used]
+    return Manifold.from_faces(faces[:, ::-1].copy() if inside_out else faces), first[used]
 
 
 def _refuse(count: object, fault: str) -> None:

@@ -1,142 +1,166 @@
 """Adam for a scene in which some objects are remeshed, and so keep getting new leaves."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...errors import FitError
-from ...optim.adam import Adam, Moments
-from ...optim.records import Parameter
+from ...optim.adam import Adam, Iterate, Moments, RolledBack
+from ...optim.parameter import Parameter
 from ...optim.schedule import Schedule
-from ...scene.mesh import Material, Mesh
+from ...scene.material import BASE_COLOR
+from ...scene.mesh import Mesh
+from ...scene.parameters import VERTEX_COLORS, VERTEX_TRANSLATION
 from ...scene.scene import Scene
 from .manifold import Manifold, closed_surface
-from .remesher import CollapseWatch, Limits, Reshaper
+from .remesh_options import DEFAULT_OPTIONS, RemeshOptions
+from .remesher import CollapseWatch, Remesher, RemeshLimits
+
+MESH_FIELDS = ("vertices", "faces", "colors")
+"""All of a mesh that remeshing changes."""
 
 
 def remeshable(mesh: Mesh) -> Mesh:
-    """A mesh welded, with its look in vertex colours or in one material."""
+    """A mesh welded into a closed manifold, with one material. Textures become vertex colours."""
     manifold, kept = closed_surface(mesh.vertices.cpu().numpy(), mesh.faces.cpu().numpy())
-    faces, rows = (torch.from_numpy(own).to(mesh.faces) for own in (manifold.faces, kept))
+    faces, rows = (torch.from_numpy(array).to(mesh.faces) for array in (manifold.faces, kept))
     plain = len(mesh.materials) == 1 and not mesh.textures and mesh.colors is None
-    first = mesh.materials[0]
-    material = Material(first.color, roughness=first.roughness, metalness=first.metalness)
     colors = None if plain else mesh.vertex_albedo()[rows]
+    material = replace(mesh.materials[0].filled(BASE_COLOR, None), clamp=False)
     return Mesh(mesh.vertices[rows], faces, colors=colors, materials=(material,), smooth=True)
 
 
-def shape_of(scene: Scene, name: str) -> tuple[Tensor, Tensor, Tensor | None]:
-    mesh = scene.objects[name].mesh
-    return mesh.vertices, mesh.faces, mesh.colors
+def replace_mesh(scene: Scene, parameters: dict[str, Parameter], name: str, mesh: Mesh) -> None:
+    """Give an object a mesh with other vertices, and unbind its per-vertex values.
+
+    Those that had a leaf get a new one, of zeros, in the scene and in `parameters`. An optimiser
+    that holds the old leaves can then no longer change the scene.
+    """
+    scene.set_mesh(name, mesh)
+    for key in (VERTEX_TRANSLATION.of(name), VERTEX_COLORS.of(name)):
+        old = scene.leaves.get(key)
+        scene.unbind(key)
+        if old is not None:
+            new = torch.full_like(mesh.vertices, 0.0, requires_grad=old.requires_grad)
+            scene.bound[key] = scene.leaves[key] = new
+            parameters[key] = replace(parameters[key], leaf=new, preconditioner=None)
 
 
-def set_shape(scene: Scene, parameters: dict[str, Parameter], name: str, mesh: Mesh) -> None:
-    """Give an object another mesh, and new leaves of its size, which are zero."""
-    for key, leaf in scene.remesh(name, mesh).items():
-        parameters[key] = replace(parameters[key], leaf=leaf)
+def saved_meshes(scene: Scene, names: Iterable[str]) -> Iterate:
+    """The meshes of remeshed objects, as ``NAME/vertices``, ``NAME/faces`` and ``NAME/colors``."""
+    meshes = {name: scene.objects[name].mesh for name in names}
+    return {f"{name}/{key}": getattr(meshes[name], key) for name in meshes for key in MESH_FIELDS}
 
 
-def restore_shape(scene: Scene, parameters: dict[str, Parameter], name: str, shape: Any) -> None:
-    """The same, for what `shape_of` gave."""
-    vertices, faces, colors = shape
-    if (mesh := scene.objects[name].mesh).faces is not faces:
-        made = replace(mesh, vertices=vertices, faces=faces, colors=colors)
-        set_shape(scene, parameters, name, made)
+def restore_meshes(scene: Scene, parameters: dict[str, Parameter], saved: Iterate) -> None:
+    """Put back the `saved_meshes` in an iterate. One that changes gets leaves of zeros."""
+    for name, instance in scene.objects.items():
+        if saved.get(f"{name}/faces", instance.mesh.faces) is not instance.mesh.faces:
+            arrays: dict[str, Any] = {key: saved[f"{name}/{key}"] for key in MESH_FIELDS}
+            replace_mesh(scene, parameters, name, replace(instance.mesh, **arrays))
 
 
 class RemeshingAdam(Adam):
-    """Args:
-    everything: All of the scene's parameters. Their leaves are replaced here too.
-    stepped: The names of those that move.
-    limits: For each object that is remeshed.
+    """Hands the vertices of some objects to a remesher, and steps all else as Adam does.
+
+    Args:
+        all_parameters: Those of every stage. Remeshing replaces leaves in this table too.
+        stepped: The names of those that this stage moves.
+        limits: For each object that is remeshed.
     """
 
     def __init__(
         self,
         scene: Scene,
-        everything: dict[str, Parameter],
+        all_parameters: dict[str, Parameter],
         stepped: Sequence[str],
-        limits: Mapping[str, Limits],
+        limits: Mapping[str, RemeshLimits],
         noisy: bool,
+        options: RemeshOptions = DEFAULT_OPTIONS,
     ) -> None:
-        super().__init__({name: everything[name] for name in stepped}, noisy)
-        self._scene, self._everything = scene, everything
-        self._reshapers = {name: self._reshaper(name, own) for name, own in limits.items()}
-        self._watches = {name: CollapseWatch(limits[name].extent, self.values()) for name in limits}
-        self._rollback: Any = None
-        """After a collapse, the values that `restore` puts back in place of any others."""
+        super().__init__({name: all_parameters[name] for name in stepped}, noisy)
+        self._scene = scene
+        self._all_parameters = all_parameters
+        self._remeshers = {name: self._remesher(name, limits[name], options) for name in limits}
+        self._watches = {
+            name: CollapseWatch(limits[name].extent, self.iterate()) for name in limits
+        }
 
-    def _reshaper(self, name: str, limits: Limits) -> Reshaper:
-        manifold = Manifold.of(self._scene.objects[name].mesh.faces.cpu().numpy())
-        return Reshaper(manifold, self._scene.own_vertices(name).detach(), limits)
+    def _remesher(self, name: str, limits: RemeshLimits, options: RemeshOptions) -> Remesher:
+        manifold = Manifold.from_faces(self._scene.objects[name].mesh.faces.cpu().numpy())
+        return Remesher(manifold, self._scene.local_vertices(name).detach(), limits, options)
 
     @torch.no_grad()
-    def step(self, schedule: Schedule) -> None:
-        super().step(schedule)
-        for name, reshaper in self._reshapers.items():
-            vertices = self._scene.own_vertices(name)
-            watch = self._watches[name]
-            if watch.has_collapsed(vertices, reshaper.faces, schedule.left == 1, self.values):
-                self._rollback = watch.last_sound
-                raise FitError(
+    def step(self, schedule: Schedule, widening: float | None) -> None:
+        super().step(schedule, widening)
+        is_last = schedule.steps_left == 1
+        for name, remesher in self._remeshers.items():
+            vertices = self._scene.local_vertices(name)
+            if self._watches[name].has_collapsed(vertices, remesher.faces, is_last, self.iterate):
+                self.restore(self._watches[name].last_sound)
+                raise RolledBack(
                     f"'{name}' has collapsed: no target holds it up where it is. `rendopt render` "
                     "shows whether it starts on the object, as `shape: hull` does"
                 )
-            if reshaper.due(schedule.progress):
-                self._remesh(name, vertices, schedule.progress if schedule.left > 1 else 1.0)
+            if remesher.is_due(schedule.progress):
+                self._remesh(name, vertices, 1.0 if is_last else schedule.progress)
 
-    def _change(self, name: str, gradient: Tensor, schedule: Schedule) -> Tensor:
-        owner, _, kind = name.rpartition(".")
-        if kind != "vertex_translation" or owner not in self._reshapers:
-            return super()._change(name, gradient, schedule)
-        return self._reshapers[owner].change(
-            self._scene.own_vertices(owner), gradient, schedule.progress
-        )
+    def _update(
+        self, name: str, grad: Tensor, schedule: Schedule, widening: float | None
+    ) -> Tensor:
+        owner, spec = self._scene.table[name]
+        if spec is not VERTEX_TRANSLATION or owner not in self._remeshers:
+            return super()._update(name, grad, schedule, widening)
+        vertices = self._scene.local_vertices(owner)
+        return self._remeshers[owner].step(vertices, grad, schedule.progress)
 
     def _remesh(self, name: str, vertices: Tensor, progress: float) -> None:
-        reshaper, scene, key = self._reshapers[name], self._scene, f"{name}.vertex_colors"
-        colors, moments = scene.look(name)[1], self.moments.get(key)
+        """Edit an object's mesh, and carry its vertex colours and their moments along."""
+        scene, key = self._scene, VERTEX_COLORS.of(name)
+        colors, moments = scene.appearance(name)[1], self.moments.get(key)
         carried = [] if colors is None else [colors]
         carried += [] if moments is None else [moments.mean, moments.square]
-        vertices, carried = reshaper.remeshed(vertices, carried, progress)
-        self._set_shape(name, (vertices, reshaper.faces, None if colors is None else carried[0]))
+        vertices, carried = self._remeshers[name].remeshed(vertices, carried, progress)
+        faces, colors = self._remeshers[name].faces, next(iter(carried), None)
+        mesh = replace(scene.objects[name].mesh, vertices=vertices, faces=faces, colors=colors)
+        replace_mesh(scene, self._all_parameters, name, mesh)
+        self.parameters = {key: self._all_parameters[key] for key in self.parameters}
         if key in scene.leaves:
             scene.leaves[key].copy_(carried[0])
         if moments is not None:
             self.moments[key] = Moments(carried[1], carried[2], moments.count)
 
-    def _set_shape(self, name: str, shape: Any) -> None:
-        restore_shape(self._scene, self._everything, name, shape)
-        self.parameters = {key: self._everything[key] for key in self.parameters}
-
-    def values(self) -> Any:
-        leaves = {
-            key: own.leaf.detach().clone()
-            for key, own in self._everything.items()
-            if key in self.parameters or key.endswith(".vertex_colors")
-        }
-        return {name: shape_of(self._scene, name) for name in self._reshapers}, leaves
+    def iterate(self) -> Iterate:
+        """With the meshes, and with their vertex colours even if this stage does not fit them."""
+        colors = self._all_parameters.keys() & map(VERTEX_COLORS.of, self._remeshers)
+        leaves = {name: self._scene.leaves[name].detach().clone() for name in colors}
+        return super().iterate() | leaves | saved_meshes(self._scene, self._remeshers)
 
     @torch.no_grad()
-    def restore(self, values: Any) -> None:
-        shapes, leaves = self._rollback or values
-        for name, shape in shapes.items():
-            self._set_shape(name, shape)
-        for key, value in leaves.items():
-            self._everything[key].leaf.copy_(value)
+    def restore(self, iterate: Iterate) -> None:
+        restore_meshes(self._scene, self._all_parameters, iterate)
+        self.parameters = {key: self._all_parameters[key] for key in self.parameters}
+        for name in iterate.keys() & self._all_parameters.keys():
+            self._all_parameters[name].leaf.copy_(iterate[name])
 
-    def state(self) -> Any:
-        motions = {name: (own.sizes, own.moments.saved()) for name, own in self._reshapers.items()}
-        watches = {name: dict(vars(watch)) for name, watch in self._watches.items()}
-        return super().state(), motions, watches
+    def state(self) -> dict[str, dict[str, Any]]:
+        state = super().state()
+        for name, remesher in self._remeshers.items():
+            state[VERTEX_TRANSLATION.of(name)] = remesher.moments.state() | {
+                "target_edge_lengths": remesher.target_lengths,
+                "largest_diagonal": self._watches[name].largest_diagonal,
+                "last_sound": self._watches[name].last_sound,
+            }
+        return state
 
-    def load(self, state: Any) -> None:
-        super().load(state[0])
-        if len(state) > 2:  # The checkpoints of release 0.1.0 have no watches.
-            self._watches = {name: CollapseWatch(**saved) for name, saved in state[2].items()}
-        for name, (sizes, moments) in state[1].items():
-            reshaper = self._reshapers[name] = self._reshaper(name, self._reshapers[name].limits)
-            reshaper.sizes, reshaper.moments = sizes, Moments(*moments)
+    def load(self, state: dict[str, dict[str, Any]]) -> None:
+        super().load(state)
+        for name, old in self._remeshers.items():
+            saved = state[VERTEX_TRANSLATION.of(name)]
+            remesher = self._remeshers[name] = self._remesher(name, old.limits, old.options)
+            remesher.moments = self.moments.pop(VERTEX_TRANSLATION.of(name))
+            remesher.target_lengths = saved["target_edge_lengths"]
+            self._watches[name].largest_diagonal = saved["largest_diagonal"]
+            self._watches[name].last_sound = saved["last_sound"]

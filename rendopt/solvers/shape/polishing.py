@@ -1,130 +1,157 @@
-"""The end of a long fit to normal maps, which places the surface by parallax.
+"""Polishing: a stage after remeshing that places a surface by parallax, on fixed faces.
 
 A normal map is smoother than its surface, most of all in creases, so a mesh whose own normals match
-it is rounded off. Here each vertex's shading normal may bend away from the mesh's at a small cost,
-and the vertex goes to where the views agree on what they see.
+it is rounded off. Here each vertex gets a `normal_offset`, which a spring draws back to zero. That
+frees its position from the normals, and it goes to where the views agree on what they see.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from ...geometry.rings import Rings, dot, tangential
-from ...names import LOSS_TARGETS
-from ...objectives.objective import Goal, stages_of
+from ...geometry.rings import OneRings, dot, tangential
+from ...objectives.objective import Objective, ViewSampler, pyramid
 from ...optim.adam import Adam, Moments
-from ...optim.leaves import leaf
-from ...optim.records import Parameter, Stage
+from ...optim.parameter import Parameter
 from ...optim.schedule import Schedule
+from ...scene.parameters import NORMAL_OFFSET, VERTEX_TRANSLATION
 from ...scene.scene import Scene
-from .remesher import MOST_STIFFNESS, Limits
-
-UNPOLISHED_STEPS, SHARE = 200, 0.75
-"""Polishing takes this share of a fit's steps beyond so many."""
-FEWEST_VERTICES = 2**14
-"""A lower budget asks for a mesh that looks right, which polishing would trade away."""
-
-BETAS, WARM_STEPS = (0.8, 0.95), 12
-STEP, STIFFNESS = 0.035, 0.035
-"""A vertex's longest step along its normal, in pixels; and the share of a ripple that a step takes
-out."""
-SLIDE, SLACK, EVENING = 3.0, 0.22, 0.4
-"""Along the surface, where it finds the corners, it steps so many times as far. Of its offset from
-its neighbours' middle, beyond this share of an edge, a step takes back so much."""
-UPRIGHT = 0.5
-"""No step turns a face further from its start than to this cosine, against flips."""
-BEND, SPRING = 0.02, 0.035
-"""A normal's longest step, in radians; and the share of its bend that a step takes back."""
-JUMP, LEAST_TRUST = 0.33, 0.02
-"""A pixel counts for less where normals differ by more than this around it. An outline's gradient
-is only as fine as a sample, and would dent the surface."""
+from ..descent import DescentSolver
+from .remesher import MAX_STIFFNESS, RemeshLimits
 
 
-def polishing_steps(steps: int) -> int:
-    return int(max(0, steps - UNPOLISHED_STEPS) * SHARE)
+@dataclass(frozen=True)
+class PolishOptions:
+    """The constants of polishing. They were chosen on Stanford's bunny and armadillo scans."""
+
+    betas: tuple[float, float] = (0.8, 0.95)
+    """Adam's memory is longer than in remeshing, as the gradient is by now mostly noise."""
+    warmup_steps: int = 12
+    """Steps grow to their full size over so many, while the moments fill."""
+    last_pace: float = 0.05
+    """Over the second half they shrink to this share, so that the jitter dies down."""
+    normal_step: float = 0.035
+    """A vertex's longest step along its normal, in pixels. It starts about a pixel from home."""
+    tangential_gain: float = 3.0
+    """Along the surface it steps so many times as far, since corners lie up to an edge away."""
+    stiffness: float = 0.035
+    """The share of a ripple that a step takes out. No image would, as smooth normals hide it."""
+    slack: float = 0.22
+    """How far a vertex may lie from its neighbours' centroid, as a share of an edge, unhindered."""
+    relaxation: float = 0.4
+    """The share of any further distance that a step takes back, which keeps triangles in shape."""
+    min_face_cosine: float = 0.5
+    """No step turns a face further from its start than to this cosine, so that none flips."""
+    offset_step: float = 0.02
+    """A normal offset's longest step, in radians."""
+    offset_spring: float = 0.035
+    """The share of a normal offset that a step takes back, so that offsets cannot explain all."""
+    normal_jump: float = 0.33
+    """A pixel counts for less where normals differ by more than this around it. An outline's
+    gradient is only as fine as a sample, and would dent a surface that is already closer."""
+    min_pixel_weight: float = 0.02
+    """The least that such a pixel counts for, so that outlines still hold the surface in place."""
 
 
-def can_polish(scene: Scene, goal: Goal, limits: Mapping[str, Limits]) -> bool:
-    """Whether fine meshes are fitted to normals, and to nothing else but masks."""
-    shown = {"normal", "color"} if scene.settings.shading == "normals" else {"normal"}
-    fine = bool(limits) and all(own.vertices >= FEWEST_VERTICES for own in limits.values())
-    return fine and scene.settings.renderer == "raster" and set() < _kinds(goal) <= shown
+DEFAULTS = PolishOptions()
 
 
-def _kinds(goal: Goal) -> set[str]:
-    return {LOSS_TARGETS.get(name, "") for name in goal.weights} - {"mask"}
+def polishing_solver(
+    scene: Scene,
+    objective: Objective,
+    limits: Mapping[str, RemeshLimits],
+    steps: int,
+    options: PolishOptions = DEFAULTS,
+) -> DescentSolver:
+    """Polish the objects that have `limits`. The start and result are judged without offsets."""
+    offset_scene = scene.copy()
+    sampler = ViewSampler(len(scene.cameras), objective.batch)
+    optimizer = PolishingAdam(offset_scene, limits, options)
+    images = objective.targets.images
+    # Under `shading: normals` a colour is (n + 1) / 2, so its jumps are half as large.
+    views = (2 * view for view in images["color"]) if "normal" not in images else images["normal"]
+    weights = torch.stack([_pixel_weights(view, options) for view in views])
+    weighted = replace(objective, targets=replace(objective.targets, pixel_weights=weights))
+    stepped = replace(pyramid(offset_scene, weighted, sampler, False)[0], until=1.0, noisy=True)
+    judged = replace(pyramid(scene, objective, sampler, False)[-1], noisy=True)
+    return DescentSolver([stepped, judged], sampler, optimizer, Schedule(steps, early_stop=False))
 
 
-def _trust(image: Tensor, kind: str) -> Tensor:
-    """(H, W), for one view."""
-    planes = image.permute(2, 0, 1) * (2 if kind == "color" else 1)
+def _pixel_weights(normals: Tensor, options: PolishOptions) -> Tensor:
+    """(H, W) weights that are low at the outlines in one view's (H, W, 3) premultiplied normals."""
+    planes = normals.permute(2, 0, 1)
+    # Coverage is a further channel, with the largest jump that a normal could make.
     planes = torch.cat([planes, 2.0 * planes.any(0, keepdim=True)])
     jumps = (max_pool2d(planes, 3, 1, 1) + max_pool2d(-planes, 3, 1, 1)).amax(0)
-    return (JUMP / jumps).square().clamp(LEAST_TRUST, 1)
+    return (options.normal_jump / jumps).square().clamp(options.min_pixel_weight, 1)
 
 
 class _Surface(NamedTuple):
-    limits: Limits
-    rings: Rings
-    facing: Tensor
-    """(F, 3): the faces' unit normals at the start."""
+    limits: RemeshLimits
+    rings: OneRings
+    start_normals: Tensor
+    """(F, 3): the faces' unit normals at the start, in object space."""
 
 
-class Polisher(Adam):
-    """Args:
-    limits: For each object that is polished.
-    """
+class PolishingAdam(Adam):
+    """Steps vertices and normal offsets. It gives `scene` a leaf for each object's offsets."""
 
-    def __init__(self, scene: Scene, limits: Mapping[str, Limits]) -> None:
-        self._scene, self._bent = scene, scene.copy()
-        self._bent.bends = {name: leaf(0.0, scene.own_vertices(name)) for name in limits}
-        self._surfaces, parameters = {}, {}
-        for name, own in limits.items():
-            rings = Rings(scene.objects[name].mesh.faces, own.extent)
-            facing = rings.face_normals(scene.own_vertices(name).detach())
-            self._surfaces[name], key = _Surface(own, rings, facing), f"{name}.vertex_translation"
-            parameters[key] = Parameter(scene.leaves[key], STEP * own.lr * own.pixel)
-            parameters[f"{name}.bend"] = Parameter(self._bent.bends[name], BEND)
-        super().__init__(parameters)
+    def __init__(
+        self, scene: Scene, limits: Mapping[str, RemeshLimits], options: PolishOptions
+    ) -> None:
+        self._scene, self._polish = scene, options
+        self._surfaces = {}
+        parameters = {}
+        for name, limit in limits.items():
+            rings = OneRings(scene.objects[name].mesh.faces, limit.extent)
+            start_normals = rings.face_normals(scene.local_vertices(name).detach())
+            self._surfaces[name] = _Surface(limit, rings, start_normals)
+            positions, offsets = VERTEX_TRANSLATION.of(name), NORMAL_OFFSET.of(name)
+            lr = options.normal_step * limit.lr * limit.pixel_width
+            parameters[positions] = Parameter(scene.leaves[positions], lr)
+            parameters[offsets] = Parameter(scene.leaf(offsets), options.offset_step)
+        super().__init__(parameters, noisy=True)
 
-    def stages(self, goal: Goal) -> list[Stage]:
-        """The last is the goal itself, with no bends, by which the result is judged."""
-        image = goal.targets.images[kind := min(_kinds(goal))]
-        images = {kind: image, "trust": torch.stack([_trust(view, kind) for view in image])}
-        own = replace(goal, targets=replace(goal.targets, images=images), weights={f"{kind}_l1": 1})
-        first = replace(stages_of(self._bent, own, False)[0], until=1.0)
-        return [replace(s, noisy=True) for s in (first, stages_of(self._scene, goal, False)[-1])]
+    def _update(
+        self, name: str, grad: Tensor, schedule: Schedule, widening: float | None
+    ) -> Tensor:
+        options, parameter = self._polish, self.parameters[name]
+        owner, spec = self._scene.table[name]
+        warmup = (schedule.steps - schedule.steps_left + 1) / options.warmup_steps
+        pace = min(1.0, warmup, 2 * (1 - schedule.progress) + options.last_pace)
+        if spec is NORMAL_OFFSET:
+            spring = options.offset_spring * parameter.leaf
+            return -pace * (parameter.lr * self._velocity(name, grad) + spring)
+        limits, rings, start_normals = self._surfaces[owner]
+        vertices = self._scene.local_vertices(owner)
+        update = -pace * self._uphill(name, vertices, grad, limits, rings)
+        cosines = dot(rings.face_normals(vertices + update), start_normals)
+        return update * rings.all_faces(cosines > options.min_face_cosine)
 
-    def _change(self, name: str, gradient: Tensor, schedule: Schedule) -> Tensor:
-        (owner, _, kind), own = name.rpartition("."), self.parameters[name]
-        taken = schedule.steps - schedule.left
-        pace = -min(1.0, (taken + 1) / WARM_STEPS, 2 * (1 - schedule.progress) + 0.05)
-        if kind == "bend":
-            return pace * (own.lr * self._velocity(name, gradient) + SPRING * own.leaf)
-        surface, vertices = self._surfaces[owner], self._scene.own_vertices(owner)
-        change = pace * self._uphill(owner, vertices, gradient, own.lr)
-        upright = dot(surface.rings.face_normals(vertices + change), surface.facing) > UPRIGHT
-        return change * surface.rings.wherever_all(upright)
-
-    def _uphill(self, name: str, vertices: Tensor, gradient: Tensor, step: float) -> Tensor:
-        limits, rings, _ = self._surfaces[name]
+    def _uphill(
+        self, name: str, vertices: Tensor, grad: Tensor, limits: RemeshLimits, rings: OneRings
+    ) -> Tensor:
+        """(V, 3): the opposite of a full step. Its two components have moments of their own."""
+        options, lr = self._polish, self.parameters[name].lr
         normals, areas = rings.normals(vertices)
-        offset = vertices - rings.mean(vertices)
-        stiffness = min(MOST_STIFFNESS, STIFFNESS * limits.smoothing)
-        rise = step * self._velocity(f"{name}.rise", dot(gradient, normals))
-        rise += stiffness * dot(rings.ripple(offset), normals)
-        slide = SLIDE * step * self._velocity(f"{name}.slide", tangential(gradient, normals))
-        sideways = tangential(offset, normals)
-        slack = SLACK * limits.extent * areas.sqrt()
-        excess: Tensor = 1 - slack / sideways.norm(dim=1, keepdim=True)
-        return rise * normals + slide + EVENING * excess.nan_to_num().clamp_min(0) * sideways
+        laplacian = vertices - rings.mean(vertices)
+        stiffness = min(MAX_STIFFNESS, options.stiffness * limits.smoothing)
+        outward = lr * self._velocity(f"{name}/normal", dot(grad, normals))
+        outward += stiffness * dot(rings.ripple(laplacian), normals)
+        velocity = self._velocity(f"{name}/tangential", tangential(grad, normals))
+        off_centre = tangential(laplacian, normals)
+        slack = options.slack * limits.extent * areas.sqrt()
+        excess: Tensor = 1 - slack / off_centre.norm(dim=1, keepdim=True)
+        relaxation = options.relaxation * excess.nan_to_num().clamp_min(0) * off_centre
+        return outward * normals + options.tangential_gain * lr * velocity + relaxation
 
-    def _velocity(self, name: str, gradient: Tensor) -> Tensor:
-        root = gradient.norm(dim=1, keepdim=True)
+    def _velocity(self, name: str, grad: Tensor) -> Tensor:
+        """Adam's step with one second moment for each vertex, so that it favours no axis."""
+        magnitude = grad.norm(dim=1, keepdim=True)
         if name not in self.moments:
-            self.moments[name] = Moments(torch.zeros_like(gradient), torch.zeros_like(root))
-        return self.moments[name].velocity(gradient, root, BETAS)
+            self.moments[name] = Moments(torch.zeros_like(grad), torch.zeros_like(magnitude))
+        return self.moments[name].velocity(grad, magnitude, self._polish.betas)

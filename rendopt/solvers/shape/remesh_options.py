@@ -47,7 +47,7 @@ class RemeshOptions:
     finest_pixels: float = 2.0
     """The lower bound of the target length, in pixels. Images hardly constrain smaller faces."""
     coarsest: float = 0.12
-    """The upper bound, as a share of `Limits.extent`, so that a mesh can still follow limbs."""
+    """The upper bound, as a share of `RemeshLimits.extent`, so that a mesh can follow limbs."""
     curvature_range: tuple[float, float] = (0.2, 4.0)
     """Curvature over its mean is clamped to this, so that neither flats nor creases take over."""
     curvature_exponent: float = -0.3

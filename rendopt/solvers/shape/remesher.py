@@ -18,15 +18,15 @@ from torch import Tensor
 
 from ...errors import FitError
 from ...geometry.normals import face_normals
-from ...geometry.rings import Rings, dot, tangential
+from ...geometry.rings import OneRings, dot, tangential
 from ...optim.adam import Moments
 from .edits import NORMAL, POSITION, TARGET_LENGTH
 from .manifold import Manifold
 from .remesh_options import DEFAULT_OPTIONS, RemeshOptions
 
-MOST_VERTICES = 2**16
+MAX_VERTICES = 2**16
 """The default vertex budget, which bounds the time and memory of a step."""
-MOST_STIFFNESS = 0.25
+MAX_STIFFNESS = 0.25
 """The cap on the weight of a step against ripples, however much smoothing is asked for. The step
 is explicit, so a larger one would overshoot and make ripples grow."""
 QUANTILE_SAMPLES = 2000
@@ -36,14 +36,14 @@ EPSILON = 1e-18
 
 
 @dataclass(frozen=True)
-class Limits:
+class RemeshLimits:
     """What the views and the user's settings say about the remeshing of one object."""
 
-    pixel: float
+    pixel_width: float
     """The width of a pixel at the object's distance, in object units."""
     extent: float
     """The square root of the area of the object's silhouette, in object units."""
-    vertices: int = MOST_VERTICES
+    max_vertices: int = MAX_VERTICES
     """The vertex budget."""
     smoothing: float = 1.0
     """A factor on tension and stiffness."""
@@ -51,15 +51,15 @@ class Limits:
     """A factor on the length of the steps."""
 
 
-class Reshaper:
+class Remesher:
     """Adam with a step size for each vertex, on a mesh whose connectivity it keeps changing.
 
-    The caller holds the (V, 3) vertices. It adds `change` to them at each step, and replaces them
-    with those of `remeshed` whenever that is `due`.
+    The caller holds the (V, 3) vertices. It adds `step` to them at each step, and replaces them
+    with those of `remeshed` whenever that is `is_due`.
 
     Attributes:
         faces: (F, 3): the current faces.
-        sizes: (V, 1): each vertex's target edge length.
+        target_lengths: (V, 1): each vertex's target edge length.
         moments: Adam's (V, 3) first and (V, 1) second moments. One second moment serves all three
             axes, so that steps favour no axis.
     """
@@ -68,27 +68,27 @@ class Reshaper:
         self,
         manifold: Manifold,
         vertices: Tensor,
-        limits: Limits,
+        limits: RemeshLimits,
         options: RemeshOptions = DEFAULT_OPTIONS,
     ) -> None:
         self.limits, self.options = limits, options
         self._set_connectivity(manifold, vertices.device)
         edges = vertices[self.faces[:, 0]] - vertices[self.faces[:, 1]]
-        self.sizes = edges.norm(dim=1).mean().repeat(len(vertices), 1)
-        self.moments = Moments(torch.zeros_like(vertices), torch.zeros_like(self.sizes))
+        self.target_lengths = edges.norm(dim=1).mean().repeat(len(vertices), 1)
+        self.moments = Moments(torch.zeros_like(vertices), torch.zeros_like(self.target_lengths))
 
     def _set_connectivity(self, manifold: Manifold, device: torch.device) -> None:
         self.manifold = manifold
         self.faces = torch.from_numpy(manifold.faces).to(device)
-        self._rings = Rings(self.faces, self.limits.extent)
+        self._rings = OneRings(self.faces, self.limits.extent)
 
-    def change(self, vertices: Tensor, gradient: Tensor, progress: float) -> Tensor:
+    def step(self, vertices: Tensor, gradient: Tensor, progress: float) -> Tensor:
         """The (V, 3) step for the loss's (V, 3) gradient. It also adapts the target lengths."""
         limits, options, rings = self.limits, self.options, self._rings
         normals, areas = rings.normals(vertices)
         decay = options.settled_step ** _ramp(options.settling, progress)
         # The umbrella Laplacian, in target lengths, with the sign that makes it a gradient.
-        laplacian = (vertices - rings.mean(vertices)) / self.sizes
+        laplacian = (vertices - rings.mean(vertices)) / self.target_lengths
         norms = dot(gradient, gradient).sqrt_()
         clip = options.gradient_clip * _robust_scale(norms, options.typical_quantile)
         uphill = gradient * (options.gradient_clip / norms.clamp_min(clip))
@@ -101,9 +101,9 @@ class Reshaper:
         change: Tensor = decay * (limits.lr * options.step * velocity + relaxation)
         # Stiffness does not decay, or the ripples would grow back.
         if stiffening := _ramp(options.stiffening, progress):
-            stiffness = min(MOST_STIFFNESS, limits.smoothing * options.stiffness) * stiffening
+            stiffness = min(MAX_STIFFNESS, limits.smoothing * options.stiffness) * stiffening
             change += stiffness * dot(rings.ripple(laplacian), normals) * normals
-        change *= -self.sizes
+        change *= -self.target_lengths
         if progress < options.last_remesh:
             self._adapt_target_lengths(speed, normals, areas, progress)
         return change
@@ -117,24 +117,24 @@ class Reshaper:
         mean_normal = self._rings.mean(normals)
         curvature = ((1 - dot(mean_normal, mean_normal)).clamp_min(0) / (areas + EPSILON)).sqrt()
         # One-ring means are taken three columns at a time.
-        means = self._rings.mean(torch.cat([curvature, speed, self.sizes], 1))
+        means = self._rings.mean(torch.cat([curvature, speed, self.target_lengths], 1))
         curvature, ring_speed, ring_lengths = means.split(1, 1)
         curvature = (curvature / (curvature.mean() + EPSILON)).clamp(*options.curvature_range)
         grading = curvature**options.curvature_exponent
         # In a mesh of equilateral triangles with edges l, a vertex has an area of l^2 sqrt(3) / 2.
         demand = (areas / grading.square()).sum() * limits.extent**2 / (math.sqrt(3) / 2)
-        affordable = (demand / limits.vertices).sqrt()
-        finest = grading * affordable.clamp_min(options.finest_pixels * limits.pixel)
+        affordable = (demand / limits.max_vertices).sqrt()
+        finest = grading * affordable.clamp_min(options.finest_pixels * limits.pixel_width)
         coarsest = finest.clamp_min(options.coarsest * limits.extent)
         coarsest = coarsest * (finest / coarsest) ** _ramp(options.refining, progress)
         growth = 1 + options.growth_rate * ((speed + ring_speed) / 2 - options.neutral_speed)
-        wanted = self.sizes.lerp(ring_lengths, options.length_smoothing) * growth
-        self.sizes = wanted.lerp(wanted.clamp(finest, coarsest), options.clamp_rate)
+        wanted = self.target_lengths.lerp(ring_lengths, options.length_smoothing) * growth
+        self.target_lengths = wanted.lerp(wanted.clamp(finest, coarsest), options.clamp_rate)
 
-    def due(self, progress: float) -> bool:
+    def is_due(self, progress: float) -> bool:
         """Whether to remesh after this step. A mesh over its budget is remeshed after each."""
         scheduled = self.moments.count % self.options.remesh_every == 0
-        over_budget = len(self.sizes) > self.limits.vertices
+        over_budget = len(self.target_lengths) > self.limits.max_vertices
         return over_budget or (scheduled and progress < self.options.last_remesh)
 
     def remeshed(
@@ -148,9 +148,9 @@ class Reshaper:
         Raises:
             FitError: If the mesh's topology does not allow it to meet its vertex budget.
         """
-        moments, options, budget = self.moments, self.options, self.limits.vertices
+        moments, options, budget = self.moments, self.options, self.limits.max_vertices
         normals = self._rings.normals(vertices)[0]
-        parts = [vertices, self.sizes, normals, moments.mean, moments.square, *carried]
+        parts = [vertices, self.target_lengths, normals, moments.mean, moments.square, *carried]
         attributes = torch.cat(parts, dim=1).cpu().numpy()
         # The passes work in extents, so that squared areas stay within single precision.
         attributes[:, POSITION:NORMAL] /= np.float32(self.limits.extent)
@@ -168,13 +168,15 @@ class Reshaper:
         attributes[:, POSITION:NORMAL] *= np.float32(self.limits.extent)
         self._set_connectivity(manifold, vertices.device)
         columns = torch.from_numpy(attributes).to(vertices).split([p.shape[1] for p in parts], 1)
-        vertices, self.sizes, _, mean, square, *carried = (part.contiguous() for part in columns)
+        vertices, self.target_lengths, _, mean, square, *carried = (
+            part.contiguous() for part in columns
+        )
         self.moments = Moments(mean, square, moments.count)
         return vertices, carried
 
 
 VANISHED_DIAGONAL = 0.03
-"""A mesh whose bounding-box diagonal is below this share of `Limits.extent` cannot recover."""
+"""A mesh whose box's diagonal is below this share of `RemeshLimits.extent` cannot recover."""
 SHRUNK_DIAGONAL = 0.8
 """Below this share of its largest diagonal so far, a mesh is shrinking and not on its way up."""
 LEAST_SPHERICITY = 0.1
@@ -194,7 +196,7 @@ class CollapseWatch:
     """
 
     extent: float
-    """`Limits.extent`, in object units."""
+    """`RemeshLimits.extent`, in object units."""
     last_sound: Any
     """The snapshot to roll back to. The first is that of the start."""
     largest_diagonal: float = 0.0
@@ -213,7 +215,7 @@ class CollapseWatch:
             return True
         if diagonal >= self.extent:
             return False
-        rings = Rings(faces, self.extent)
+        rings = OneRings(faces, self.extent)
         normals = rings.normals(vertices)[0]
         agreement = dot(normals, rings.mean(normals))
         has_volume = _sphericity((vertices - vertices.mean(0)) / diagonal, faces) > LEAST_SPHERICITY

@@ -9,7 +9,7 @@ from rendopt.objectives.targets import Picture
 from rendopt.optim.schedule import Schedule
 from rendopt.solvers.pose.object_model import ObjectModel
 from rendopt.solvers.pose.options import Level, PoseOptions
-from rendopt.solvers.pose.solver import Aligner
+from rendopt.solvers.pose.solver import PoseSolver
 
 from ...photos import CAMERA, OFF, TEAPOT, TRUTH, error, placed
 
@@ -36,7 +36,7 @@ def solved(options, thing=TEAPOT, anywhere=(), budget=12):
     picture = Picture(mask=target.mask[0], depth=target.depth[0])
     scene = scene_at(OFF, thing)
     scene.leaf("pot.pose")
-    aligner = Aligner(scene, ["pot"], [picture], anywhere, budget, options)
+    aligner = PoseSolver(scene, ["pot"], [picture], anywhere, budget, options)
     schedule = Schedule(aligner.steps, early_stop=False)
     for _ in range(aligner.steps):
         aligner.step(schedule)

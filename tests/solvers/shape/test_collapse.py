@@ -6,7 +6,9 @@ import torch
 import trimesh
 
 import rendopt
+from rendopt.objectives.objective import SceneLoss
 from rendopt.runs import checkpoints
+from rendopt.runs.job import prepare
 from rendopt.solvers.shape.remesher import CollapseWatch
 
 from ...helpers import ROOT, fit
@@ -27,7 +29,7 @@ def fit_from(start, *overrides, unit=1, **settings):
 def assert_collapsed_and_kept_a_sound_mesh(result):
     assert result.status == "failed"
     assert "'it' has collapsed" in result.message
-    vertices = result.scene.own_vertices("it").detach().numpy()
+    vertices = result.scene.local_vertices("it").detach().numpy()
     faces = result.scene.objects["it"].mesh.faces.numpy()
     kept = trimesh.Trimesh(vertices / np.ptp(vertices), faces, process=False)
     assert kept.is_volume
@@ -72,7 +74,7 @@ def test_fitted_colours_are_rolled_back_with_the_mesh():
     colors = "parameters.it.vertex_colors={init: 0.4}", "render.shading=albedo"
     result = fit_from("translation: [2, 2, 0], scale: 0.3", *colors, steps=40, out="run")
     assert_collapsed_and_kept_a_sound_mesh(result)
-    assert result.parameters["it.vertex_colors"].shape == result.scene.own_vertices("it").shape
+    assert result.parameters["it.vertex_colors"].shape == result.scene.local_vertices("it").shape
     assert trimesh.load("run/meshes/it.obj").is_volume
 
 
@@ -83,15 +85,22 @@ class InterruptAtStep25:
 
 
 def test_a_resumed_fit_rolls_back_to_a_mesh_from_before_its_checkpoint(monkeypatch):
-    monkeypatch.setattr(checkpoints, "LEAST_SECONDS", 0)
-    monkeypatch.setattr(checkpoints, "PATIENCE", 0)
+    monkeypatch.setattr(checkpoints, "MIN_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "COST_RATIO", 0)
     start = "translation: [2, 2, 0], scale: 0.3"
     whole = fit_from(start, steps=30)
     cut = fit_from(start, steps=30, out="run", observers=[InterruptAtStep25()])
     assert cut.status == "interrupted"
     resumed = rendopt.resume("run", progress=False)
     assert_collapsed_and_kept_a_sound_mesh(resumed)
-    assert torch.equal(resumed.scene.own_vertices("it"), whole.scene.own_vertices("it"))
+    assert torch.equal(resumed.scene.local_vertices("it"), whole.scene.local_vertices("it"))
+
+
+def test_the_final_loss_is_that_of_the_mesh_that_is_kept():
+    result = fit_from("translation: [2, 2, 0], scale: 0.3", steps=40, out="run")
+    assert_collapsed_and_kept_a_sound_mesh(result)
+    terms = SceneLoss(result.scene, prepare("run/config.yaml").objectives[0]).of_views(None)
+    assert result.final_loss == pytest.approx(sum(terms.values()).item(), rel=1e-6)
 
 
 @pytest.mark.parametrize("steps", [6, 40])

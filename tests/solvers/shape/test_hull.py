@@ -5,7 +5,7 @@ import torch
 import trimesh
 
 from rendopt import render
-from rendopt.solvers.shape.hull import Cone, HullOptions, visual_hull
+from rendopt.solvers.shape.hull import HullOptions, SilhouetteCone, visual_hull
 
 from ...helpers import camera, icosphere, scene_of
 
@@ -15,7 +15,7 @@ def cones():
     places = (6, 0, 0), (0, 0, 6), (4, 4, 2), (-4, 4, 2), (0, 4, -4), (-4, 0, 4)
     cameras = [camera(place, width=64, height=64, fov=30) for place in places]
     masks = render(scene_of(icosphere(3), cameras=cameras)).mask
-    return [Cone(*view) for view in zip(cameras, masks, strict=True)]
+    return [SilhouetteCone(*view) for view in zip(cameras, masks, strict=True)]
 
 
 def test_the_signed_distance_to_a_cone_is_in_world_units(cones):

@@ -14,7 +14,7 @@ from rendopt.solvers.shape import edits
 from rendopt.solvers.shape.edits import NORMAL, TARGET_LENGTH
 from rendopt.solvers.shape.manifold import Manifold, closed_surface
 from rendopt.solvers.shape.remesh_options import RemeshOptions
-from rendopt.solvers.shape.remesher import Limits, Reshaper
+from rendopt.solvers.shape.remesher import Remesher, RemeshLimits
 
 XYZ = slice(edits.POSITION, TARGET_LENGTH)
 STARTS = {
@@ -28,7 +28,7 @@ STARTS = {
 def editable(shape, splits=100):
     """Each vertex carries a linear function of its position, in its last column."""
     attributes = np.hstack([shape.vertices, shape.vertices @ [[1], [2], [3]]]).astype(np.float32)
-    return Manifold.of(np.array(shape.faces)).editable(attributes, splits)
+    return Manifold.from_faces(np.array(shape.faces)).editable(attributes, splits)
 
 
 def check(manifold, attributes, like):
@@ -38,7 +38,7 @@ def check(manifold, attributes, like):
     assert shape.is_winding_consistent
     assert shape.euler_number == like.euler_number
     assert shape.body_count == like.body_count
-    assert np.array_equal(Manifold.of(manifold.faces).twins, manifold.twins)
+    assert np.array_equal(Manifold.from_faces(manifold.faces).twins, manifold.twins)
     return shape
 
 
@@ -84,7 +84,7 @@ def test_each_edit_does_what_it_says(edit, vertices):
 def test_passes_over_a_crumpled_mesh_keep_it_manifold_and_within_budget(seed):
     random = np.random.default_rng(seed)
     start = trimesh.creation.torus(1, 0.4, 12, 8)
-    manifold = Manifold.of(np.array(start.faces))
+    manifold = Manifold.from_faces(np.array(start.faces))
     attributes = np.zeros((96, 7), np.float32)
     attributes[:, XYZ] = start.vertices
     for _ in range(12):
@@ -99,7 +99,7 @@ def test_passes_over_a_crumpled_mesh_keep_it_manifold_and_within_budget(seed):
 
 def test_passes_bring_edges_to_their_target_length():
     start = trimesh.creation.icosphere(1)
-    manifold = Manifold.of(np.array(start.faces))
+    manifold = Manifold.from_faces(np.array(start.faces))
     attributes = np.hstack([start.vertices, np.ones((42, 4))])
     for length in (0.1, 0.3):
         for _ in range(8):
@@ -139,17 +139,17 @@ def test_a_soup_of_triangles_that_is_inside_out_is_mended():
 def remeshed_at_rest(shape, limits, *options, progress=0.6, steps=12):
     """Remesh with no gradient, late enough in a fit that edges go to their finest length."""
     vertices = torch.tensor(shape.vertices).float()
-    remesher = Reshaper(Manifold.of(np.array(shape.faces)), vertices, limits, *options)
+    remesher = Remesher(Manifold.from_faces(np.array(shape.faces)), vertices, limits, *options)
     for _ in range(steps):
-        vertices = vertices + remesher.change(vertices, torch.zeros_like(vertices), progress)
-        if remesher.due(progress):
+        vertices = vertices + remesher.step(vertices, torch.zeros_like(vertices), progress)
+        if remesher.is_due(progress):
             vertices, _ = remesher.remeshed(vertices, [], progress)
     return check(remesher.manifold, vertices.numpy(), shape)
 
 
 def test_options_tune_the_remesher():
     ball = trimesh.creation.icosphere(2)
-    limits = Limits(pixel=0.05, extent=2.0, lr=0.0)
+    limits = RemeshLimits(pixel_width=0.05, extent=2.0, lr=0.0)
     usual = remeshed_at_rest(ball, limits)
     finer = remeshed_at_rest(ball, limits, RemeshOptions(finest_pixels=1.0))
     unsplit = remeshed_at_rest(ball, limits, RemeshOptions(split_above=100.0))
@@ -162,4 +162,6 @@ def test_options_tune_the_remesher():
 
 def test_a_budget_that_the_topology_cannot_meet_is_an_error():
     with pytest.raises(FitError, match="need more than 6 vertices"):
-        remeshed_at_rest(STARTS["torus"], Limits(pixel=0.05, extent=2.0, vertices=6), steps=1)
+        remeshed_at_rest(
+            STARTS["torus"], RemeshLimits(pixel_width=0.05, extent=2.0, max_vertices=6), steps=1
+        )

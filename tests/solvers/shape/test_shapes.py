@@ -12,9 +12,11 @@ import rendopt
 from benchmarks.shape import flipped_share, genus
 from rendopt import InputError, load_mesh, load_scene, render, save_image
 from rendopt.geometry.distance import surface_distance
-from rendopt.solvers.shape import polishing
+from rendopt.runs.job import prepare
+from rendopt.runs.shaping import remeshing_limits
 from rendopt.solvers.shape.manifold import Manifold
-from rendopt.solvers.shape.remesher import Limits, Reshaper
+from rendopt.solvers.shape.polishing import PolishOptions, polishing_solver
+from rendopt.solvers.shape.remesher import Remesher, RemeshLimits
 
 from ...helpers import ROOT, TEAPOT_MESH, fit, result_json
 
@@ -26,7 +28,7 @@ SMALL = {"views": {"width": 96, "height": 96}, "steps": 100}
 
 def mesh_of(result):
     mesh = result.scene.objects["it"].mesh
-    Manifold.of(mesh.faces.numpy())
+    Manifold.from_faces(mesh.faces.numpy())
     return mesh
 
 
@@ -51,43 +53,86 @@ def test_the_last_steps_still_take_out_ripples_and_leave_the_shape():
     ball = trimesh.creation.icosphere(4)
     noise = 0.005 * torch.randn(len(ball.vertices), 1, generator=torch.Generator().manual_seed(0))
     vertices = torch.tensor(ball.vertices).float() * (1 + noise)
-    reshaper = Reshaper(Manifold.of(np.array(ball.faces)), vertices, Limits(0.01, 2.0, lr=0.0))
+    remesher = Remesher(
+        Manifold.from_faces(np.array(ball.faces)), vertices, RemeshLimits(0.01, 2.0, lr=0.0)
+    )
     for _ in range(10):
-        vertices = vertices + reshaper.change(vertices, torch.zeros_like(vertices), 1.0)
+        vertices = vertices + remesher.step(vertices, torch.zeros_like(vertices), 1.0)
     assert vertices.norm(dim=1).std() < 0.6 * noise.std()
     assert vertices.norm(dim=1).mean() == pytest.approx(1, abs=3e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("unit", "settings"),
-    [(1, {}), (1e-3, {"render": {"shading": "albedo"}, "losses": {"normal": 1}, "batch": 6})],
-)
-def test_a_long_fit_to_normals_is_polished_closer_to_the_surface(unit, settings, monkeypatch):
-    line = SHAPE, f"objects.it.scale={unit / 2}", f"target.objects.it.scale={unit}"
-    settings = SMALL | settings | {"steps": 360}
-    polished = fit(*line, **settings)
-    monkeypatch.setattr(polishing, "SHARE", 0)
-    plain = fit(*line, **settings)
-    assert (polished.steps, polished.first_loss) == (360, plain.first_loss)
-    assert rms(polished) < 0.75 * rms(plain)
-    assert (flipped_share(polished.scene) < 0.001, genus(mesh_of(polished))) == (True, 0)
-    assert not polished.scene.bends
-    assert polished.final_loss > plain.final_loss, "the mesh's own normals are what is judged"
-
-
-@pytest.mark.parametrize(
-    "override",
+    ("unit", "settings", "stage"),
     [
-        "parameters.it.vertex_translation.max_vertices=400",
-        "render.shading=albedo",
-        "losses={color: 1, depth: 1}",
-        "losses={mask: 1}",
+        (1, {}, {}),
+        (
+            1e-3,
+            {"render": {"shading": "albedo"}, "losses": {"normal": 1}, "batch": 6},
+            {"losses": {"normal_l1": 1}},
+        ),
     ],
 )
-def test_other_long_fits_are_not_polished(override, monkeypatch):
-    monkeypatch.setattr(polishing, "UNPOLISHED_STEPS", 0)
-    monkeypatch.setattr("rendopt.runs.stages.Polisher", None)
-    assert fit(SHAPE, override, **SMALL | {"steps": 8}).steps == 8
+def test_polishing_ends_closer_to_the_surface(unit, settings, stage):
+    line = SHAPE, f"objects.it.scale={unit / 2}", f"target.objects.it.scale={unit}"
+    settings = SMALL | settings | {"steps": 360}
+    polished = fit(*line, stages=[{}, stage | {"polish": True, "steps": 120}], **settings)
+    plain = fit(*line, **settings)
+    assert polished.steps == 360
+    assert rms(polished) < 0.75 * rms(plain)
+    assert flipped_share(polished.scene) < 0.001
+    assert genus(mesh_of(polished)) == 0
+    assert "it.normal_offset" not in polished.scene.bound
+
+
+TINY = {"views": {"orbit": 4, "width": 32, "height": 32}}
+
+
+@pytest.mark.parametrize(
+    ("losses", "terms"), [(None, ["color_l1"]), ({"normal": 2, "mask": 1}, ["normal", "mask"])]
+)
+def test_polishing_keeps_the_faces_and_the_users_losses(losses, terms):
+    steps = []
+    log = type("Log", (), {"observe": steps.append})
+    stages = [{"steps": 30}, {"polish": True, "steps": 8}]
+    polished = fit(SHAPE, stages=stages, losses=losses, observers=[log], **TINY)
+    plain = fit(SHAPE, stages=stages[:1], losses=losses, **TINY)
+    assert [list(step.terms) for step in steps[31:]] == [terms] * 8
+    assert torch.equal(mesh_of(polished).faces, mesh_of(plain).faces)
+    assert not torch.equal(polished.scene.vertices("it"), plain.scene.vertices("it"))
+    judged = fit(SHAPE, losses=losses or {"color_l1": 1}, steps=0, **TINY)
+    assert polished.first_loss == judged.first_loss
+
+
+def test_no_fit_is_polished_unless_it_asks(monkeypatch):
+    monkeypatch.setattr("rendopt.runs.stages.polishing_solver", None)
+    assert fit(SHAPE, steps=210, **TINY).steps == 210
+
+
+def test_polishing_follows_its_options():
+    job = prepare(SHAPE, settings=TINY | {"stages": [{"polish": True}]})
+    limits = remeshing_limits(job.experiment, job.scene, job.objectives[0])
+    still = PolishOptions(normal_step=0, stiffness=0, relaxation=0)
+    moved = []
+    for options in (still, PolishOptions()):
+        list(polishing_solver(job.scene, job.objectives[0], limits, 3, options).run())
+        moved.append(bool(job.scene["it.vertex_translation"].any()))
+    assert moved == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("parameters.it.vertex_translation.remesh=false", "needs a vertex_translation with"),
+        ("render.shading=albedo", "needs a loss on normals"),
+        ("losses={mask: 1}", "needs a loss on normals"),
+        ("render.renderer=redner", "needs the rasteriser"),
+    ],
+)
+def test_what_cannot_be_polished_is_refused(override, words):
+    with pytest.raises(InputError, match=rf"stages\.1\.polish: polishing {words}"):
+        rendopt.fit(SHAPE, override, stages=[{}, {"polish": True}], **TINY)
 
 
 def test_a_ring_keeps_its_hole_from_the_hull():

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ....compute.arrays import at, load_planar, store_planar
 from ....compute.atomics import atomic_increment
 from ....compute.portable import Array, ThreadBlock, i64, portable, u64
-from .comparing import adjoint_at
 from .frame import Frame, entry_face, pixel_of, sample_index, window
+from .image_adjoint import adjoint_at
 from .shading import Surface, SurfaceAdjoint, value_adjoint, value_at
 from .triangle import intersect
 

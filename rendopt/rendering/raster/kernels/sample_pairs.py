@@ -10,8 +10,8 @@ from ....compute.arrays import at, load_planar
 from ....compute.portable import HALF, ONE, ZERO, Array, f32, i64, portable
 from ....compute.scalars import bits_to_float, fast_min
 from ....compute.vectors import Vec3, dot, sub
-from .comparing import Rgba, adjoint_at
 from .frame import Frame, pixel_of, sample_index
+from .image_adjoint import Rgba, adjoint_at
 
 
 class EdgeJob(NamedTuple):
@@ -20,7 +20,7 @@ class EdgeJob(NamedTuple):
     samples: Array
     """The `shading.Image.samples` that `shade` stored."""
     adjoint: Array
-    """The image adjoint, as `comparing` lays it out."""
+    """The image adjoint, as `image_adjoint` lays it out."""
     unit_slopes: Array
     """float32 (views,): the change in inverse depth from one sample to the next, on a surface
     that is tilted by 45 degrees at depth 1. Only `edge_gradient` uses it."""

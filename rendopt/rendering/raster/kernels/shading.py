@@ -11,8 +11,8 @@ from ....compute.arrays import at, corners, gather, load_planar, present, store,
 from ....compute.atomics import interpolate_adjoint, slot_start
 from ....compute.portable import HALF, ONE, ZERO, Array, ThreadBlock, f32, i64, portable, u64
 from ....compute.vectors import Vec3, add, dot, interpolate, mul, scale, sub
-from .comparing import Pixels, Target, adjoint_at, compare_row
 from .frame import Frame, entry_face, pixel_of, sample_index, window
+from .image_adjoint import Pixels, Target, adjoint_at, compare_row
 from .texture import Lookup, Mipmap, look_up, trilinear, trilinear_adjoint
 from .triangle import Hit, intersect
 

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from PIL import Image
 
-from ..objectives.regions import shaped
+from ..geometry.directions import unit
+from ..objectives.regions import with_aspect
 from ..objectives.targets import Picture
-from ..rendering.lighting import unit
 from ..rendering.protocol import Rendering
 from ..rendering.raster.fragments import Fragments
 from ..rendering.render import rasterize_through, render_through
@@ -38,7 +38,7 @@ class CroppedViews:
     def __init__(
         self, scene: Scene, views: list[int], boxes: list[Box], size: tuple[int, int], crop: Crop
     ) -> None:
-        boxes = [shaped(box, *size) for box in boxes]
+        boxes = [with_aspect(box, *size) for box in boxes]
         self._scene = scene
         self._viewport = partial(Viewport.cropped, scene, views, boxes, *size)  # Cameras may move.
         self._targets = [crop(view, box, *size) for view, box in zip(views, boxes, strict=True)]
@@ -58,7 +58,7 @@ class CroppedViews:
         return Comparison.over_photos(_render_headlit(self._scene, viewport), self._targets, size)
 
 
-class Window:
+class ProgressViews:
     """The few views that a fit's progress frames show. Their number and size never change.
 
     Args:
@@ -71,7 +71,7 @@ class Window:
         canvas = max(camera.width for camera in cameras), max(camera.height for camera in cameras)
         self._size = scaled_size((1, 1) if photos else canvas, PANEL_SIDES[self._count - 1])
 
-    def aim(self, scene: Scene, region: Callable[[int], Box], crop: Crop) -> None:
+    def select(self, scene: Scene, region: Callable[[int], Box], crop: Crop) -> None:
         """Select evenly spaced views of a scene, each cropped to the box ``region(view)``."""
         views = [k * len(scene.cameras) // self._count for k in range(self._count)]
         self._crops = CroppedViews(scene, views, list(map(region, views)), self._size, crop)
@@ -84,7 +84,7 @@ class Window:
         """Lay a comparison out as a progress frame. Any thread may do this."""
         return sheet(comparison.panels(), caption)
 
-    def picture(self) -> Image.Image:
+    def snapshot(self) -> Image.Image:
         """Return a progress frame of the scene as it is now, without a caption."""
         return self.draw(self.compare(), "")
 
