@@ -15,7 +15,8 @@ from rendopt.formats.export import write_obj
 from rendopt.formats.images import from_srgb
 from rendopt.geometry.normals import face_normals
 from rendopt.geometry.topology import group_equal_rows
-from rendopt.scene.mesh import Material, Mesh
+from rendopt.scene.material import Material
+from rendopt.scene.mesh import Mesh
 
 SEGMENTS = 16
 SCALE = 31
