@@ -4,7 +4,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from .errors import FitError, InputError, RendoptWarning  # noqa: F401
+from .errors import FitError as FitError
+from .errors import InputError as InputError
+from .errors import RendoptWarning as RendoptWarning
 
 if TYPE_CHECKING:
     from .api import *  # noqa: F403
@@ -16,8 +18,8 @@ def __getattr__(name: str) -> Any:
     """Import the public names on first use, so that the command line need not wait for torch."""
     # `from . import x` asks here before it looks for a module x.
     if name == "__all__" or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
-        api = import_module(".api", __name__)
-        globals().update({key: getattr(api, key) for key in ("__all__", *api.__all__)})
+        public = {k: v for k, v in vars(import_module(".api", __name__)).items() if k[0] != "_"}
+        globals().update(public, __all__=["FitError", "InputError", "RendoptWarning", *public])
     if name not in globals():
         raise AttributeError(f"module 'rendopt' has no attribute '{name}'")
     return globals()[name]

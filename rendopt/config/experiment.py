@@ -10,15 +10,9 @@ from pydantic import ValidationError
 
 from ..errors import InputError, suggestion
 from ..rendering.capabilities import capabilities
+from ..scene import parameters
 from ..scene.lights import LIGHT_TYPES, check_lights
-from ..scene.parameters import (
-    CODE,
-    POSE,
-    TEXTURE,
-    VERTEX_TRANSLATION,
-    ParameterTable,
-    parameter_table,
-)
+from ..scene.parameters import CODE, POSE, TEXTURE, VERTEX_TRANSLATION, parameter_table
 from .documents import Document, load_document, merged
 from .fields import KeyProblem
 from .schema import Config
@@ -37,7 +31,7 @@ class Experiment:
     config: Config
 
     @property
-    def table(self) -> ParameterTable:
+    def table(self) -> parameters.ParameterTable:
         """The parameters that its scene has."""
         return parameter_table(self.config.objects, self.light_classes, self.config.models)
 

@@ -5,15 +5,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from ..errors import suggestion
 
@@ -31,14 +24,14 @@ class KeyProblem(ValueError):
         self.key = key
 
 
-class Section(BaseModel):
+class Section(pydantic.BaseModel):
     """A mapping in a config, with strict types and no unknown keys."""
 
-    model_config = ConfigDict(
+    model_config = pydantic.ConfigDict(
         strict=True, allow_inf_nan=False, validate_default=True, defer_build=True, extra="forbid"
     )
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
         """Refuse unknown keys. An empty section, or an empty key, takes its defaults."""

@@ -1,7 +1,5 @@
-"""The schema for others to read: as JSON Schema for editors, and as tables for the manual."""
+"""The schema as JSON Schema, for editors."""
 
-import json
-import re
 from typing import Any
 
 from pydantic import Field
@@ -21,24 +19,6 @@ def json_schema() -> dict[str, Any]:
     """A file may be merged over another, so no key is required and any may be null."""
     schema = _lenient(ExperimentFile.model_json_schema())
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
-
-
-def with_tables(page: str) -> str:
-    """A page of the manual, with the table after each ``<!-- keys of NAME -->`` made anew."""
-    schema = ExperimentFile.model_json_schema()
-    sections = schema["$defs"] | {"Config": schema}
-
-    def table(marker: re.Match[str]) -> str:
-        rows = ["| Key | Default | Meaning |", "| --- | --- | --- |"]
-        for section in (sections[name] for name in marker[2].split(", ")):
-            for name, key in section["properties"].items():
-                default = "required" if name in section.get("required", ()) else ""
-                if key.get("default") not in (None, {}, []):
-                    default = "`{}`".format(json.dumps(key["default"]).strip('"'))
-                rows.append(f"| `{name}` | {default} | {key['description'].rstrip('.')} |")
-        return "\n".join([marker[1], *rows, ""])
-
-    return re.sub(r"(<!-- keys of (.+) -->)\n(?:\|.*\n)*", table, page)
 
 
 def _lenient(node: Any) -> Any:

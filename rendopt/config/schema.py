@@ -3,53 +3,20 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Discriminator,
-    Field,
-    Tag,
-    create_model,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from ..errors import suggestion
 from ..objectives.loss_names import LOSS_TARGETS
 from ..rendering.capabilities import RENDERERS, unsupported
-from ..scene.material import GLOSS_SLOTS
 from ..scene.parameters import CAMERAS
 from ..scene.settings import SHADINGS
-from .fields import (
-    SEARCH,
-    AtLeastOne,
-    Bounds,
-    Code,
-    Count,
-    Device,
-    File,
-    KeyProblem,
-    Positive,
-    Section,
-    Share,
-    Side,
-    Start,
-    Values,
-    Vector,
-    Weight,
-    key,
-    positive,
-    shaped,
-)
-from .light_schema import LightConfig
+from . import fields
+from .fields import AtLeastOne, Count, File, KeyProblem, Section, Side, Vector, key, shaped
+from .shading_schema import GlossKeys, LightConfig
 from .view_schema import BackgroundConfig, OrbitConfig, Views
 
-_GLOSS_KEY: Any = Share | None, key(None, "From 0 to 1. By default, the file's")
-_GlossKeys = create_model(
-    "GlossKeys", __base__=Section, **{slot.constant: _GLOSS_KEY for slot in GLOSS_SLOTS}
-)
 
-
-class ObjectConfig(_GlossKeys):  # type: ignore[misc, valid-type]
+class ObjectConfig(GlossKeys):  # type: ignore[misc, valid-type]
     mesh: File | None = key(None, "An OBJ, PLY, STL, GLB or glTF file")
     shape: Literal["sphere", "box", "plane", "hull"] | None = key(
         None,
@@ -62,7 +29,7 @@ class ObjectConfig(_GlossKeys):  # type: ignore[misc, valid-type]
     rotation: Annotated[Any, shaped((3,), (3, 3))] = key(
         [0, 0, 0], "Degrees about x, then y, then z; or a 3x3 matrix"
     )
-    scale: Annotated[Any, shaped((), (3,)), AfterValidator(positive)] = key(
+    scale: Annotated[Any, shaped((), (3,)), AfterValidator(fields.positive)] = key(
         1, "One number, or one for each axis"
     )
     bop_id: Count | None = key(None, "Its `obj_id` in BOP's files. A mesh named `obj_N` has N")
@@ -87,7 +54,7 @@ class RenderConfig(Section):
     samples: AtLeastOne = key(4, "For each pixel: 1, 4 or 16, or any number on redner")
     mip_bias: float = key(0.0, "Added to the rasteriser's mip level; -1 is twice as sharp")
     bounces: AtLeastOne = key(1, "For `pathtraced`; 1 is direct light with shadows")
-    device: Device = key(
+    device: fields.Device = key(
         "auto",
         "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one, with the `cuda` extra",
     )
@@ -125,22 +92,22 @@ class TargetConfig(Section):
 
 
 class ParameterConfig(Section):
-    init: Start | None = key(
+    init: fields.Start | None = key(
         None,
         "The start: numbers, or a `.npy` file. A scalar fills the shape. For an object's pose, "
         "`search` tries all rotations. By default, the value as written",
     )
-    lr: Positive | None = key(
+    lr: fields.Positive | None = key(
         None,
         "The learning rate. That of a light's intensity or coefficients can grow a hundredfold",
     )
-    bounds: Bounds | None = key(
+    bounds: fields.Bounds | None = key(
         None,
         "`[low, high]`; each is a number, an array or `null`. By default colours, roughness and "
         "metalness stay within 0 to 1, and scale, focal length and intensity above 0. Rotations "
         "and poses take none",
     )
-    smoothing: Weight | None = key(
+    smoothing: fields.Weight | None = key(
         None,
         "For `vertex_translation`: how far a step spreads, as a share of the mesh's diagonal; 0.05 "
         "if omitted. Less gives finer detail and risks flipped faces. For `texture`: how much a "
@@ -157,12 +124,12 @@ class ParameterConfig(Section):
 
     @property
     def searches(self) -> bool:
-        return isinstance(self.init, str) and self.init == SEARCH
+        return isinstance(self.init, str) and self.init == fields.SEARCH
 
 
 class CustomLoss(Section):
-    function: Code = key(..., "`module:name` or `file.py:name`, of `(rendering, scene)`")
-    weight: Weight = key(1.0, "What its value is multiplied by")
+    function: fields.Code = key(..., "`module:name` or `file.py:name`, of `(rendering, scene)`")
+    weight: fields.Weight = key(1.0, "What its value is multiplied by")
 
 
 def _loss_kind(value: Any) -> str:
@@ -187,25 +154,22 @@ def _known_losses(losses: Any) -> Any:
     return whole
 
 
+_Loss = Annotated[fields.Weight, Tag("<weight>")] | Annotated[CustomLoss, Tag("<function>")]
 Losses = Annotated[
-    dict[
-        str,
-        Annotated[
-            Annotated[Weight, Tag("<weight>")] | Annotated[CustomLoss, Tag("<function>")],
-            Discriminator(_loss_kind),
-        ],
-    ],
+    dict[str, Annotated[_Loss, Discriminator(_loss_kind)]],
     BeforeValidator(_known_losses, json_schema_input_type=dict[str, float | str | CustomLoss]),
 ]
 
 
 class ModelConfig(Section):
-    load: Code = key(
+    load: fields.Code = key(
         ...,
         "A `torch.export` file, or `module:function` or `file.py:function` that returns a module. "
         "In Python, also a module itself. rendopt uses a frozen copy",
     )
-    code: Values = key(..., "Its input as written, which is `NAME.code`: numbers, or a `.npy` file")
+    code: fields.Values = key(
+        ..., "Its input as written, which is `NAME.code`: numbers, or a `.npy` file"
+    )
     drives: str = key(
         ...,
         "The parameter that its output sets. A batch of one is dropped, a texture may have its "
@@ -217,7 +181,7 @@ class StageConfig(Section):
     parameters: Annotated[list[str], Field(min_length=1)] | None = key(
         None, "Names from the top-level `parameters`. By default, all"
     )
-    resolution: Positive | None = key(
+    resolution: fields.Positive | None = key(
         None,
         "A share of the full size or, above 1, the longer side. By default, coarse to fine",
     )
@@ -247,7 +211,7 @@ class Config(Section):
     models: Annotated[dict[str, ModelConfig], AfterValidator(_file_safe)] = key(
         {}, "Networks that set a parameter from a code, by name"
     )
-    values: dict[str, Values] = key(
+    values: dict[str, fields.Values] = key(
         {}, "Parameters that are set and not fitted, by dotted name: numbers, or a `.npy` file"
     )
     target: TargetConfig | None = key(

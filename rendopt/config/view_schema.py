@@ -4,22 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
-from .fields import (
-    AtLeastOne,
-    Count,
-    Distortion,
-    FieldOfView,
-    File,
-    Files,
-    Folder,
-    KeypointRows,
-    Matrix,
-    Positive,
-    Section,
-    Side,
-    Vector,
-    key,
-)
+from . import fields
+from .fields import AtLeastOne, Count, File, Positive, Section, Side, Vector, key
 
 SIZE = "By default, that of the view's files"
 
@@ -27,10 +13,12 @@ SIZE = "By default, that of the view's files"
 class MatrixCamera(Section):
     """A camera in OpenCV's terms."""
 
-    K: Matrix = key(..., "Intrinsics in pixels. A matrix is three rows, or nine numbers")
-    R: Matrix = key([[1, 0, 0], [0, 1, 0], [0, 0, 1]], "Rotation from the world to the camera")
+    K: fields.Matrix = key(..., "Intrinsics in pixels. A matrix is three rows, or nine numbers")
+    R: fields.Matrix = key(
+        [[1, 0, 0], [0, 1, 0], [0, 0, 1]], "Rotation from the world to the camera"
+    )
     t: Vector = key([0, 0, 0], "Translation from the world to the camera")
-    distortion: Distortion | None = key(
+    distortion: fields.Distortion | None = key(
         None, "OpenCV's k1, k2, p1, p2, k3, k4, k5, k6, or the first few"
     )
     fisheye: bool = key(False, "Use OpenCV's fisheye model, whose `distortion` is k1 to k4")
@@ -45,7 +33,7 @@ class LookAtCamera(Section):
     position: Vector = key(..., "In the world")
     look_at: Vector = key([0, 0, 0], "The point in the middle of the picture")
     up: Vector = key([0, 1, 0], "The world's direction that points up in the picture")
-    fov: FieldOfView = key(45, "Horizontal, in degrees")
+    fov: fields.FieldOfView = key(45, "Horizontal, in degrees")
     extent: Positive | None = key(None, "The view's width in scene units, to make it orthographic")
     width: Side | None = key(None, f"{SIZE}, or 512")
     height: Side | None = key(None, f"{SIZE}, or 512")
@@ -66,13 +54,17 @@ class ViewConfig(Section):
         Annotated[MatrixCamera, Tag("<matrix>")] | Annotated[LookAtCamera, Tag("<look-at>")],
         Discriminator(_camera_kind),
     ] = key(..., "With `K`, or with `position`")
-    image: Files | None = key(None, "The target colour. Alpha serves as the mask")
-    mask: Files | None = key(None, "What is seen of the objects. The image outside it is ignored")
-    masks: dict[str, Files] | None = key(None, "In place of `mask`: one for each object, by name")
-    depth: Files | None = key(None, "The target depth")
+    image: fields.Files | None = key(None, "The target colour. Alpha serves as the mask")
+    mask: fields.Files | None = key(
+        None, "What is seen of the objects. The image outside it is ignored"
+    )
+    masks: dict[str, fields.Files] | None = key(
+        None, "In place of `mask`: one for each object, by name"
+    )
+    depth: fields.Files | None = key(None, "The target depth")
     depth_scale: Positive = key(1.0, "Scene units for one unit in the depth file")
-    normal: Files | None = key(None, "The target's world normals")
-    keypoints: dict[str, KeypointRows] | None = key(
+    normal: fields.Files | None = key(None, "The target's world normals")
+    keypoints: dict[str, fields.KeypointRows] | None = key(
         None, "By object, rows of `[vertex, x, y]`: a vertex counted from 0, and its pixel"
     )
     frame: Count | None = key(None, "Views with one number show one moment of a sequence")
@@ -84,7 +76,7 @@ class OrbitConfig(Section):
     orbit: AtLeastOne = key(1, "The number of views", le=100_000)
     width: Side = key(512, "In pixels")
     height: Side = key(512, "In pixels")
-    fov: FieldOfView = key(45, "Horizontal, in degrees")
+    fov: fields.FieldOfView = key(45, "Horizontal, in degrees")
     orthographic: bool = key(False, "Whether the cameras are orthographic")
     elevation: Annotated[
         list[Annotated[float, Field(gt=-90, lt=90)]],
@@ -99,9 +91,13 @@ class OrbitConfig(Section):
 class ColmapViews(Section):
     """The cameras and pictures of a COLMAP model."""
 
-    colmap: Folder = key(..., "The project, its `sparse` folder, or one model")
-    images: Folder | None = key(None, "Where the pictures are, if not in the project's `images`")
-    masks: Folder | None = key(None, "Where their masks are, if not in the project's `masks`")
+    colmap: fields.Folder = key(..., "The project, its `sparse` folder, or one model")
+    images: fields.Folder | None = key(
+        None, "Where the pictures are, if not in the project's `images`"
+    )
+    masks: fields.Folder | None = key(
+        None, "Where their masks are, if not in the project's `masks`"
+    )
 
 
 class TransformsViews(Section):
@@ -113,7 +109,7 @@ class TransformsViews(Section):
 class BopViews(Section):
     """The images of a BOP scene."""
 
-    bop: Folder = key(..., "The folder that holds `scene_camera.json`")
+    bop: fields.Folder = key(..., "The folder that holds `scene_camera.json`")
     ids: Annotated[list[Count], Field(min_length=1)] | None = key(
         None, "The images to take. By default, all"
     )

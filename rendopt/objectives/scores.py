@@ -44,8 +44,7 @@ def object_ious(
     scene: Scene, names: Sequence[str], pictures: Iterable[Picture]
 ) -> dict[str, float]:
     """The IoU of each object's visible part with its own mask, or else of all with a shared one."""
-    scene = scene.copy()
-    scene.settings = RenderSettings(samples=1)
+    scene = scene.with_settings(RenderSettings(samples=1))
     counts = torch.tensor([len(instance.mesh.vertices) for instance in scene.objects.values()])
     vertex_ids = torch.arange(len(counts)).repeat_interleave(counts)[:, None].float()
     pairs: dict[str, list[tuple[Tensor, Tensor]]] = {name: [] for name in names}

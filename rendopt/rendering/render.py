@@ -10,15 +10,11 @@ from .capabilities import capabilities, unsupported
 from .protocol import Renderer, Rendering
 from .raster import Rasteriser
 from .raster.fragments import Fragments
-from .viewport import Viewport
+from .viewport import Viewport, Views
 
 
 def render(
-    scene: Scene,
-    *,
-    views: list[int] | None = None,
-    width: int | None = None,
-    height: int | None = None,
+    scene: Scene, *, views: Views = None, width: int | None = None, height: int | None = None
 ) -> Rendering:
     """Render a scene with its own settings. Gradients reach every tensor that is bound to it.
 
@@ -46,11 +42,7 @@ def render_through(scene: Scene, viewport: Viewport) -> Rendering:
 
 
 def rasterize(
-    scene: Scene,
-    *,
-    views: list[int] | None = None,
-    width: int | None = None,
-    height: int | None = None,
+    scene: Scene, *, views: Views = None, width: int | None = None, height: int | None = None
 ) -> Fragments:
     """Find the surface at every sample, to shade it in torch. The arguments are `render`'s."""
     return rasterize_through(scene, Viewport.of(scene, views, width, height))

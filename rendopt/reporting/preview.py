@@ -11,7 +11,7 @@ from ..rendering.viewport import Box
 from ..scene.parameters import TEXTURE
 from ..scene.scene import Scene
 from .pictures import scaled_size, sheet, to_display
-from .views import Crop, CroppedViews, with_default_settings
+from .views import Crop, CroppedViews
 
 MAX_PANEL_SIDE = 800
 """The longer side of a preview's panel is at most this, in pixels, as four stand in a row."""
@@ -57,7 +57,7 @@ def write_coverage(folder: Path, scene: Scene) -> None:
     """
     for owner in scene.table.owners(TEXTURE, scene.leaves):
         name = TEXTURE.of(owner)
-        probe = with_default_settings(scene)
+        probe = scene.with_settings()
         probe[name] = texels = torch.ones_like(scene[name], requires_grad=True)
         for view in range(len(scene.cameras)):
             render(probe, views=[view]).color[..., 0].sum().backward(inputs=[texels])

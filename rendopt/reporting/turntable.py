@@ -15,7 +15,7 @@ from ..scene.parameters import CAMERA_SPECS, CAMERAS
 from ..scene.scene import Scene
 from .encoding import encode_gif
 from .pictures import rgba, to_display
-from .views import headlight, with_default_settings
+from .views import headlight
 
 FRAMES, FRAME_SIDE, FRAME_MS = 18, 288, 180
 """The turntable's frames: their number, their side in pixels, and their time in milliseconds.
@@ -96,7 +96,7 @@ def _upright_axes(rights: Tensor, downs: Tensor, forwards: Tensor) -> Tensor:
 
 
 def _rasterize_from(scene: Scene, camera: Camera) -> Fragments:
-    scene = with_default_settings(scene)
+    scene = scene.with_settings()
     for spec in CAMERA_SPECS:
         scene.unbind(spec.of(CAMERAS))
     return rasterize(scene.with_cameras([camera]))

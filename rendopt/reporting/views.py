@@ -15,7 +15,6 @@ from ..rendering.render import rasterize_through, render_through
 from ..rendering.viewport import Box, Viewport
 from ..scene.camera import Camera
 from ..scene.scene import Scene
-from ..scene.settings import RenderSettings
 from .pictures import Comparison, scaled_size, sheet
 
 PANEL_SIDES = (288, 224, 224)
@@ -89,13 +88,6 @@ class ProgressViews:
         return self.draw(self.compare(), "")
 
 
-def with_default_settings(scene: Scene) -> Scene:
-    """Return a copy of a scene that the default rasteriser renders, whatever the fit uses."""
-    scene = scene.copy()
-    scene.settings = RenderSettings()
-    return scene
-
-
 def headlight(fragments: Fragments) -> torch.Tensor:
     """Return the (fragments, 1) two-sided Lambertian shading by a light at the camera.
 
@@ -105,7 +97,7 @@ def headlight(fragments: Fragments) -> torch.Tensor:
 
 
 def _render_headlit(scene: Scene, viewport: Viewport) -> Rendering:
-    fragments = rasterize_through(with_default_settings(scene), viewport)
+    fragments = rasterize_through(scene.with_settings(), viewport)
     return Rendering(
         *fragments.resolve(fragments.albedo * headlight(fragments)),
         depth=lambda: viewport.depth(*fragments.resolve(fragments.position)),

@@ -1,7 +1,7 @@
 """Builds the scene and its leaves from an experiment."""
 
-from collections.abc import Mapping
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..config.experiment import Experiment
-from ..config.light_schema import LightSection
 from ..config.schema import ObjectConfig
+from ..config.shading_schema import LightSection
 from ..errors import InputError, reading, suggestion
 from ..formats import load_mesh
 from ..formats.images import read_color, read_texture
@@ -39,9 +39,9 @@ def build_scenes(experiment: Experiment) -> tuple[Scene, Scene, list[ConfigView]
     with experiment.at("render", "device"):
         device = choose_device(config.render.device)
     meshes: dict[str | None, Mesh] = {}
-    objects = targets = _objects(experiment, config.objects, meshes, "objects")
+    objects = targets = _objects(experiment, meshes, "objects")
     if config.target is not None:
-        targets = _objects(experiment, config.target.objects, meshes, "target", "objects")
+        targets = _objects(experiment, meshes, "target", "objects")
     settings = RenderSettings(**config.render.model_dump(exclude={"device"}), seed=config.seed)
     lights = {}
     for name, light in config.lights.items():
@@ -118,14 +118,11 @@ def _array(value: Any) -> Tensor:
 
 
 def _objects(
-    experiment: Experiment,
-    configs: Mapping[str, ObjectConfig],
-    meshes: dict[str | None, Mesh],
-    *keys: str,
+    experiment: Experiment, meshes: dict[str | None, Mesh], *keys: str
 ) -> dict[str, SceneObject]:
     """The objects of the config section at `keys`. `meshes` caches the files read so far."""
     objects = {}
-    for name, config in configs.items():
+    for name, config in attrgetter(".".join(keys))(experiment.config).items():
         with experiment.at(*keys, name, "mesh"):
             if (source := config.mesh or config.shape) not in meshes:
                 meshes[source] = _mesh(config)

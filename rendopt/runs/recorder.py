@@ -33,10 +33,10 @@ class Recorder(ExitStack):
         folder: Path | None,
         progress: bool,
         observers: Sequence[Observer],
-        resume_at: int | None,
+        resume_at: int | None = None,
     ) -> None:
         super().__init__()
-        self._job, self._folder = job, folder
+        self._job, self.folder = job, folder
         self._observers = list(observers)
         self._shows_pictures = folder is not None or progress
         self._views = ProgressViews(job.frames[0].cameras, photos=not job.objectives)
@@ -74,9 +74,9 @@ class Recorder(ExitStack):
 
     def end_frame(self, dataset: Dataset) -> None:
         """Write what belongs to a frame, whose result the scene now holds."""
-        if self._folder is not None:
-            write_frame(self._folder, self._job, dataset)
+        if self.folder is not None:
+            write_frame(self.folder, self._job, dataset)
 
     def finish(self, outcome: Outcome) -> None:
-        if self._folder is not None:
+        if self.folder is not None:
             self._reporter.finish(outcome)

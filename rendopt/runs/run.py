@@ -60,7 +60,7 @@ def fit(
             raise job.experiment.document.error(("parameters",), message)
         warn(message)
     if out is False:
-        result = _run(job, None, progress, observers)
+        result = _run(job, Recorder(job, None, progress, observers), Checkpoint())
     else:
         with job.experiment.at("tensorboard"):
             if job.experiment.config.tensorboard:
@@ -69,7 +69,7 @@ def fit(
         with _writing(folder := claim(out, job.experiment.name)):
             write_json(folder / "inputs.json", inputs)
             outputs.write_config(folder, *config)
-            result = _run(job, folder, progress, observers)
+            result = _run(job, Recorder(job, folder, progress, observers), Checkpoint())
     if isinstance(source, Scene) and not job.experiment.remeshed:
         _hand_back(job.scene, source)
     return result
@@ -100,7 +100,8 @@ def resume(folder: str | Path, progress: bool = True, observers: Sequence[Observ
         threads = torch.get_num_threads()
         try:
             torch.set_num_threads(checkpoint.threads or threads)
-            return _run(job, folder, progress, observers, checkpoint)
+            recorder = Recorder(job, folder, progress, observers, checkpoint.next_step)
+            return _run(job, recorder, checkpoint)
         finally:
             torch.set_num_threads(threads)
 
@@ -134,21 +135,13 @@ def preview(experiment: Experiment, out: Path | None) -> Path:
     return folder
 
 
-def _run(
-    job: Job,
-    folder: Path | None,
-    progress: bool,
-    observers: Sequence[Observer],
-    resumed: Checkpoint | None = None,
-) -> Result:
-    resume_at = resumed.next_step if resumed else None
-    with Recorder(job, folder, progress, observers, resume_at) as recorder:
-        runner = Runner(job, recorder, resumed or Checkpoint())
-        outcome = runner.run()
+def _run(job: Job, recorder: Recorder, position: Checkpoint) -> Result:
+    with recorder:
+        outcome = Runner(job, recorder, position).run()
         recorder.finish(outcome)
-    record = outputs.result_record(job, outcome, runner.position.frames)
+    record, folder = outputs.result_record(job, outcome, position.frames), recorder.folder
     if folder is not None:
-        outputs.write_result(folder, job, record, runner.position.frames)
+        outputs.write_result(folder, job, record, position.frames)
     values = outputs.final_values(job)
     return Result(**vars(outcome), parameters=values, record=record, out=folder, scene=job.scene)
 

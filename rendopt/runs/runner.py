@@ -28,7 +28,7 @@ class Runner:
     def __init__(self, job: Job, recorder: Recorder, position: Checkpoint) -> None:
         self._job = job
         self._recorder = recorder
-        self.position = position
+        self._position = position
         device = job.scene.device
         self._gpus = [device.index] if device.type == "cuda" else []
         self._generators = [torch.default_generator]
@@ -36,7 +36,7 @@ class Runner:
 
     def run(self) -> Outcome:
         """Fit every frame that is left. torch's random state is afterwards as it was before."""
-        job, position = self._job, self.position
+        job, position = self._job, self._position
         position.frame_start = position.frame_start or job.snapshot()
         job.restore(position.stage_start)
         with torch.random.fork_rng(devices=self._gpus):
@@ -63,7 +63,7 @@ class Runner:
         return outcome
 
     def _fit_frame(self) -> Outcome:
-        job, position = self._job, self.position
+        job, position = self._job, self._position
         dataset, objectives = job.frames[position.frame], job.objectives
         job.scene = job.scene.with_cameras(dataset.cameras)
         has_track = job.tracks and position.frames and position.frames[-1]["status"] != "stuck"
@@ -103,7 +103,7 @@ class Runner:
         return solver.result().outcome.first_loss
 
     def _run_stage(self, solver: Solver) -> Solution:
-        position = self.position
+        position = self._position
         for generator, state in zip(self._generators, position.random, strict=False):
             generator.set_state(state.cpu())
         if not position.random:  # A stage that is resumed has a later checkpoint than its start.
@@ -134,7 +134,7 @@ class Runner:
             state = None if solver is None else solver.state()
             random = tuple(generator.get_state() for generator in self._generators)
             return replace(
-                self.position, solver=state, random=random, threads=torch.get_num_threads()
+                self._position, solver=state, random=random, threads=torch.get_num_threads()
             )
 
         if self._recorder.checkpoints is not None:
@@ -142,7 +142,7 @@ class Runner:
 
     def _report(self, step: Step) -> None:
         """Show observers a solver's step as one of the whole fit, unless they have seen it."""
-        position = self.position
+        position = self._position
         index = position.steps + step.index
         if index >= position.next_step:
             position.next_step = index + 1

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..deferred import torch
 from ..errors import InputError, suggestion
@@ -29,10 +28,6 @@ CAMERAS = "cameras"
 NEW_TEXTURE_SIZE = 512
 """The side of the texture that a mesh without one gets. It matches the default view."""
 
-FIELD_DECAY = 0.03
-"""The `decay` of values at every vertex or texel. Detail keeps arriving in them to the end of a
-fit, whereas a few numbers can be pinned down. For the same reason their steps never grow."""
-
 
 def _unitless(scene: Scene, owner: str, leaf: Tensor) -> float:
     """The scale of radians, half diagonals, colours and codes, which span about -1 to 1."""
@@ -47,10 +42,6 @@ def _above_zero(leaf: Tensor) -> tuple[float, None]:
     return 1e-3 * float(leaf.min()), None
 
 
-def _per_vertex(scene: Scene, owner: str, value: Tensor) -> tuple[int, ...]:
-    return tuple(scene.objects[owner].mesh.vertices.shape)
-
-
 def _laplacian(scene: Scene, owner: str, leaf: Tensor, amount: float) -> Preconditioner:
     from ..geometry.smoothing import Smoother
     from ..optim.preconditioners import LaplacianPreconditioner
@@ -63,6 +54,14 @@ def _pull_push(scene: Scene, owner: str, leaf: Tensor, amount: float) -> Precond
     from ..optim.preconditioners import PullPushPreconditioner
 
     return PullPushPreconditioner(amount, leaf.shape[:2].numel() / (scene.width * scene.height))
+
+
+def _zero_normal_offsets(scene: Scene, owner: str) -> Tensor:
+    return torch.zeros_like(scene.objects[owner].mesh.shading_normals.at(None))
+
+
+def _mean_color(scene: Scene, owner: str) -> Tensor:
+    return scene.objects[owner].mesh.mean_color()
 
 
 def _vertex_colors(scene: Scene, owner: str) -> Tensor:
@@ -86,110 +85,97 @@ def _scale_shape(scene: Scene, owner: str, value: Tensor) -> tuple[int, ...]:
     return (3,) if value.ndim else tuple(scene.objects[owner].scale.shape)
 
 
-def _slot_constant(slot: Slot, scene: Scene, owner: str) -> Tensor:
+def _constant(slot: Slot, scene: Scene, owner: str) -> Tensor:
     return scene.objects[owner].mesh.materials[0].constant(slot)
 
 
-TRANSLATION = ParameterSpec(
+_GEOMETRIC = partial(ParameterSpec, moves_geometry=True)
+_POSITIVE = partial(_GEOMETRIC, scale=_relative, bounds=_above_zero, positive=True)
+_FIELD: dict[str, Any] = {"decay": 0.03, "max_growth": 0}
+"""How values at every vertex or texel are stepped. Detail keeps arriving in them to the end of a
+fit, whereas a few numbers can be pinned down. So their steps decay less, and never grow."""
+
+TRANSLATION = _GEOMETRIC(
     "translation",
     scale=lambda scene, owner, _: scene.objects[owner].size,
-    moves_geometry=True,
     compose=lambda scene, owner: scene.placement(owner)[1],
     excludes=("pose",),
     remeshable=True,
 )
-VERTEX_TRANSLATION = ParameterSpec(
+VERTEX_TRANSLATION = _GEOMETRIC(
     "vertex_translation",
     scale=lambda scene, owner, _: scene.objects[owner].mesh.diagonal,
     default=lambda scene, owner: torch.zeros_like(scene.objects[owner].mesh.vertices),
-    shape=_per_vertex,
-    decay=FIELD_DECAY,
-    max_growth=0,
     preconditioner=_laplacian,
     smoothing=0.05,  # Less gives finer detail, and risks flipped faces.
     domain="vertex",
-    moves_geometry=True,
     deform=lambda vertices, translation: vertices + translation,
     remeshable=True,
+    **_FIELD,
 )
-ROTATION = ParameterSpec(
+ROTATION = _GEOMETRIC(
     "rotation",
     scale=_unitless,
     shape=lambda scene, owner, value: (3,) if value.ndim < 2 else (3, 3),  # Angles, or a matrix.
     chart=Chart.ROTATION,
-    moves_geometry=True,
     compose=lambda scene, owner: scene.placement(owner)[0],
     excludes=("pose",),
 )
-POSE = replace(
-    ROTATION,
-    kind="pose",
+POSE = _GEOMETRIC(
+    "pose",
+    scale=_unitless,
     shape=lambda *_: (4, 4),
     chart=Chart.RIGID,
     compose=lambda scene, owner: scene.pose(owner),
     excludes=("rotation", "translation"),
 )
-_POSITIVE = partial(ParameterSpec, bounds=_above_zero, positive=True, moves_geometry=True)
-SCALE = _POSITIVE("scale", _relative, shape=_scale_shape, remeshable=True)
-NORMAL_OFFSET = ParameterSpec(
-    "normal_offset",
+SCALE = _POSITIVE("scale", shape=_scale_shape, remeshable=True)
+NORMAL_OFFSET = _GEOMETRIC("normal_offset", _unitless, _zero_normal_offsets, **_FIELD)
+
+_BASE_COLOR = partial(
+    ParameterSpec,
     scale=_unitless,
-    default=lambda scene, name: torch.zeros_like(scene.objects[name].mesh.shading_normals.at(None)),
-    decay=FIELD_DECAY,
-    max_growth=0,
-    moves_geometry=True,
-)
-COLOR = ParameterSpec(
-    BASE_COLOR.constant,
-    scale=_unitless,
-    default=lambda scene, owner: scene.objects[owner].mesh.mean_color(),
-    shape=lambda *_: (BASE_COLOR.channels,),
     components="rgb",
     bounds=lambda leaf: (0.0, max(1.0, float(leaf.max()))),
     slot=BASE_COLOR,
     excludes=("color", "vertex_colors", "texture"),
-    remeshable=True,
 )
-_COLOR_FIELD = partial(replace, COLOR, decay=FIELD_DECAY, max_growth=0)
-VERTEX_COLORS = _COLOR_FIELD(
-    kind="vertex_colors", default=_vertex_colors, shape=_per_vertex, domain="vertex"
+COLOR = _BASE_COLOR("color", default=_mean_color, shape=lambda *_: (3,), remeshable=True)
+VERTEX_COLORS = _BASE_COLOR(
+    "vertex_colors", default=_vertex_colors, domain="vertex", remeshable=True, **_FIELD
 )
-TEXTURE = _COLOR_FIELD(
-    kind=BASE_COLOR.texture,
+TEXTURE = _BASE_COLOR(
+    "texture",
     default=_texture,
     shape=_texture_shape,
     preconditioner=_pull_push,
     smoothing=0.5,  # Less is sharper, and risks speckle where the views see little.
     domain="texel",
-    remeshable=False,
+    **_FIELD,
 )
 _GLOSS = partial(ParameterSpec, scale=_unitless, bounds=lambda _: (0.0, 1.0), remeshable=True)
 
-OBJECT_SPECS = [
-    *(TRANSLATION, VERTEX_TRANSLATION, ROTATION, POSE, SCALE),
-    *(COLOR, VERTEX_COLORS, TEXTURE, NORMAL_OFFSET),
-    *(_GLOSS(s.constant, default=partial(_slot_constant, s), slot=s) for s in GLOSS_SLOTS),
-]
+OBJECT_SPECS = [TRANSLATION, VERTEX_TRANSLATION, ROTATION, POSE, SCALE, NORMAL_OFFSET]
 """Every object has these parameters. Those that deform it do so in this order."""
+OBJECT_SPECS += [COLOR, VERTEX_COLORS, TEXTURE]
+OBJECT_SPECS += [_GLOSS(s.constant, default=partial(_constant, s), slot=s) for s in GLOSS_SLOTS]
 
-CAMERA_POSE = ParameterSpec(
+CAMERA_POSE = _GEOMETRIC(
     "pose",
     scale=_unitless,
     default=lambda scene, _: scene.default_poses,
     chart=Chart.RIGID,
-    moves_geometry=True,
     compose=lambda scene, _: scene.camera_from_world(),
 )
-FOCAL = _POSITIVE("focal", _relative, lambda scene, _: scene.default_intrinsics[:, 0, 0])
-PRINCIPAL_POINT = ParameterSpec(
+FOCAL = _POSITIVE("focal", default=lambda scene, _: scene.default_intrinsics[:, 0, 0])
+PRINCIPAL_POINT = _GEOMETRIC(
     "principal_point",
     scale=lambda scene, *_: max(scene.width, scene.height) / 2,
     default=lambda scene, _: scene.default_intrinsics[:, :2, 2],
-    moves_geometry=True,
 )
 CAMERA_SPECS = (CAMERA_POSE, FOCAL, PRINCIPAL_POINT)
 
-CODE = ParameterSpec("code", _unitless, moves_geometry=True)  # Its model may drive anything.
+CODE = _GEOMETRIC("code", _unitless)  # Its model may drive anything.
 
 
 class ParameterTable(dict[str, tuple[str, ParameterSpec]]):

@@ -116,6 +116,12 @@ class Scene:
         twin._set_cameras(cameras)
         return twin
 
+    def with_settings(self, settings: RenderSettings | None = None) -> Self:
+        """A copy that is rendered with other settings: by default, the rasteriser's albedo."""
+        twin = self.copy()
+        twin.settings = settings or RenderSettings()
+        return twin
+
     def with_frozen_geometry(self) -> Self:
         """A copy whose geometry stays as it is now, whatever an optimiser does to the leaves."""
         twin = self.copy()

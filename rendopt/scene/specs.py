@@ -42,7 +42,8 @@ class ParameterSpec:
     default: Callable[[Scene, str], Tensor] | None = None
     """The value when nothing is bound. None takes the owner's attribute of this name."""
     shape: Callable[[Scene, str, Tensor], tuple[int, ...]] | None = None
-    """The full shape that a given value broadcasts to. None takes the default's."""
+    """The full shape that a given value broadcasts to. None takes (V, 3) over vertices, or else
+    the default's."""
     components: str = "xyz"
     """The letters that label a last axis of three in reports."""
 

@@ -34,6 +34,8 @@ def shape(scene: "Scene", owner: str, spec: ParameterSpec, value: Tensor) -> tup
     """A parameter's full shape. Some kinds allow several, and `value` then decides."""
     if spec.shape is not None:
         return spec.shape(scene, owner, value)
+    if spec.domain == "vertex":
+        return tuple(scene.objects[owner].mesh.vertices.shape)
     return tuple(default(scene, owner, spec).shape)
 
 

@@ -1,6 +1,7 @@
 """The schema as JSON Schema and as the manual's tables, and every file that ships."""
 
 import json
+import runpy
 from pathlib import Path
 
 import jsonschema
@@ -8,7 +9,7 @@ import pytest
 import yaml
 
 import rendopt
-from rendopt.config.reference import ExperimentFile, with_tables
+from rendopt.config.reference import ExperimentFile
 
 from ..helpers import ROOT, command, needs_redner
 
@@ -44,6 +45,7 @@ def test_editors_mark_mistakes(validator, text):
 
 
 def test_the_manual_has_the_schemas_tables():
+    with_tables = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))["with_tables"]
     pages = [page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md")]
     assert [with_tables(page) for page in pages] == pages, "run scripts/write_reference.py"
     markers = " ".join(line for page in pages for line in page.splitlines() if "<!-- keys" in line)

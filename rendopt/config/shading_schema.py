@@ -1,4 +1,4 @@
-"""The schema of a config's lights, made from the classes in `scene.lights`."""
+"""The parts of the schema that are made from the light classes and the material slots."""
 
 from functools import cache
 from typing import Annotated, Any, Literal, Self
@@ -6,7 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import PlainValidator, create_model, model_validator
 
 from ..scene.lights import LIGHT_TYPES, light_class, quantities
-from .fields import File, KeyProblem, Positive, Section, Vector, Weight, key, shaped
+from ..scene.material import GLOSS_SLOTS
+from .fields import File, KeyProblem, Positive, Section, Share, Vector, Weight, key, shaped
+
+_FACTOR: Any = Share | None, key(None, "From 0 to 1. By default, the file's")
+GlossKeys = create_model("Gloss", __base__=Section, **{s.constant: _FACTOR for s in GLOSS_SLOTS})
+"""The keys that an object has for the slots other than its base colour."""
 
 _FORMS: dict[str, Any] = {
     "color": Annotated[Any, shaped((), (3,))],
