@@ -9,9 +9,10 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..rendering.capabilities import capabilities
-from ..rendering.raster.fused import ImageLoss, fused_losses, target_windows
-from ..rendering.raster.kernels.image_adjoint import ABSOLUTE, ROBUST, SQUARED
-from ..rendering.render import rasteriser_of
+from ..rendering.raster.fused import fused_losses, target_windows
+from ..rendering.raster.kernels.image_adjoint import ABSOLUTE, ROBUST, SQUARED, Target
+from ..rendering.raster.packing import image_surface
+from ..rendering.raster.visibility import Geometry
 from ..rendering.viewport import Viewport
 from ..scene.scene import Scene
 from .loss_names import LOSS_TARGETS
@@ -60,12 +61,13 @@ class FusedLoss:
         on_coverage = [name for name in weights if name == "mask"]
         self._names = list(zip_longest(on_values, on_coverage, fillvalue=""))
         self._losses = [
-            ImageLoss(
+            Target(
                 values=images.get(name, empty),
                 coverage=images.get(mask, empty),
                 view_weights=torch.stack([view_weights(name), view_weights(mask)], dim=1),
                 penalty=PENALTIES.get(name, SQUARED),
                 pixel_weights=pixel_weights,
+                views=self._views,
             )
             for name, mask in self._names
         ]
@@ -74,10 +76,8 @@ class FusedLoss:
     def of(cls, scene: Scene, targets: Targets, weights: Mapping[str, float]) -> Self | None:
         """The fused form of some losses, or None if they, or the cameras, need whole images."""
         lit = scene.settings.shading == "lit" and any(name.startswith("color") for name in weights)
-        plain = all(
-            (camera.width, camera.height, camera.lens) == (scene.width, scene.height, None)
-            for camera in scene.cameras
-        )
+        formats = {(camera.width, camera.height, camera.lens) for camera in scene.cameras}
+        plain = formats == {(scene.width, scene.height, None)}
         built_in = weights and weights.keys() <= {*PENALTIES, "mask"}
         if not capabilities(scene.settings.renderer).rasterizes or lit or not plain or not built_in:
             return None
@@ -90,15 +90,14 @@ class FusedLoss:
 
         The viewport must be that of those views, at the targets' size.
         """
-        scene, rasteriser = self._scene, rasteriser_of(self._scene)
-        indices, windows, losses = self._views, self._windows, self._losses
+        scene, windows, losses = self._scene, self._windows, self._losses
         if views is not None:
-            indices, windows = indices[views], windows[views]
+            chosen, windows = self._views[views], windows[views]
             share = len(scene.cameras) / len(views)
-            losses = [loss._replace(view_weights=loss.view_weights * share) for loss in losses]
+            losses = [t._replace(views=chosen, view_weights=t.view_weights * share) for t in losses]
         kinds = [LOSS_TARGETS[name] if name else "mask" for name, _ in self._names]
-        passes = list(zip([rasteriser.surface(scene, kind) for kind in kinds], losses, strict=True))
-        terms = fused_losses(rasteriser.geometry(scene, viewport), passes, indices, windows)
+        passes = list(zip([image_surface(scene, kind) for kind in kinds], losses, strict=True))
+        terms = fused_losses(Geometry(scene, viewport), passes, windows)
         names = [name for pair in self._names for name in pair]
         if not names[0]:  # The mask's is the only term, but the first carries the gradient.
             return {"mask": terms[0] + terms[1]}

@@ -11,10 +11,9 @@ from ...errors import InputError
 from ...scene.scene import Scene
 from ..lighting import Gloss, illuminate
 from ..viewport import Viewport
-from . import passes
+from . import packing, passes
 from .kernels.frame import Frame
-from .kernels.shading import NORMAL, PRESHADED, Surface
-from .packing import Packer, attribute_surface, empty_surface
+from .kernels.shading import PRESHADED, Surface
 from .visibility import Geometry
 
 
@@ -25,11 +24,8 @@ class Fragments:
     move across the image. So any shading written in torch gets silhouette gradients.
     """
 
-    def __init__(
-        self, scene: Scene, viewport: Viewport, geometry: Geometry, frame: Frame, packer: Packer
-    ) -> None:
-        self._scene, self._packer = scene, packer
-        self._viewport = viewport
+    def __init__(self, scene: Scene, viewport: Viewport, geometry: Geometry, frame: Frame) -> None:
+        self._scene, self._viewport = scene, viewport
         self._geometry, self._frame = geometry, frame
         self._list = passes.list_fragments(frame)
 
@@ -39,12 +35,12 @@ class Fragments:
     @cached_property
     def albedo(self) -> Tensor:
         """The (n, 3) base colour in linear light, from materials, vertex colours and textures."""
-        return self._evaluate(self._packer.albedo(self._scene))
+        return self._evaluate(packing.albedo_surface(self._scene))
 
     @cached_property
     def normal(self) -> Tensor:
         """The (n, 3) unit shading normals in world space, of the side that is seen."""
-        return self._evaluate(self._packer.normals(self._scene, NORMAL))
+        return self._evaluate(packing.normal_surface(self._scene))
 
     @cached_property
     def position(self) -> Tensor:
@@ -90,13 +86,13 @@ class Fragments:
             raise InputError(f"faces must be {shape} indices below {count}")
         rows = frame.faces if faces is None else faces.to(frame.faces).contiguous()
         groups = _in_threes(values.to(frame.vertices))
-        parts = [self._evaluate(attribute_surface(group.contiguous(), rows)) for group in groups]
+        parts = [self._evaluate(packing.attribute_surface(g.contiguous(), rows)) for g in groups]
         return _join_channels(parts, values.shape[1])
 
     def lit(self) -> Tensor:
         """The (n, 3) colour in linear light under the scene's lights, as `shading: lit` gives."""
         gloss = None
-        gloss_factors = self._packer.gloss_factors(self._scene)
+        gloss_factors = packing.gloss_factors(self._scene)
         if gloss_factors is not None:
             if len(gloss_factors) > 1:
                 rows = self._frame.face_materials[:, None].expand(-1, 3)
@@ -117,7 +113,7 @@ class Fragments:
         if values.ndim != 2 or len(values) != len(self):
             expected = f"({len(self)}, channels)"
             raise InputError(f"values must have shape {expected}, not {tuple(values.shape)}")
-        blank = empty_surface(values.device, PRESHADED)
+        blank = packing.empty_surface(values.device, PRESHADED)
         surfaces = [blank._replace(values=v.T.contiguous()) for v in _in_threes(values.float())]
         shaded = [passes.shade(self._geometry, self._frame, s, self._list) for s in surfaces]
         images, masks = zip(*shaded, strict=True)

@@ -5,7 +5,7 @@ empty. The kernels are those of `passes`, with a target in place of a loss in to
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,11 +13,10 @@ from torch.autograd.function import once_differentiable
 
 from ...compute.atomics import SLOT_PADDING
 from ...compute.backend import backend_for
-from . import adjoints
 from .kernels.image_adjoint import Target
+from .kernels.sample_pairs import EdgeJob
 from .kernels.shading import Surface
-from .packing import concatenate
-from .passes import launch_shading
+from .passes import Gradients, empty_image_adjoint, empty_samples, launch_shading
 from .visibility import Geometry, rasterize_geometry
 
 # How many samples are worked on at a time, unless one view has more. A sample takes up to 40 bytes,
@@ -25,15 +24,8 @@ from .visibility import Geometry, rasterize_geometry
 SAMPLES_PER_THREAD = 1 << 19
 SAMPLES_PER_GPU = 1 << 27
 
-
-class ImageLoss(NamedTuple):
-    """A loss on a surface's values and one on coverage: the first fields of a kernel's `Target`."""
-
-    values: Tensor
-    coverage: Tensor
-    view_weights: Tensor
-    penalty: int
-    pixel_weights: Tensor
+Passes = Sequence[tuple[Surface, Target]]
+"""Shading passes: each is a surface, and the target with which its image is compared."""
 
 
 def target_windows(images: Sequence[Tensor]) -> Tensor:
@@ -51,74 +43,51 @@ def target_windows(images: Sequence[Tensor]) -> Tensor:
     return torch.stack([left, top, right, bottom], dim=1)
 
 
-def fused_losses(
-    geometry: Geometry, passes: Sequence[tuple[Surface, ImageLoss]], views: Tensor, windows: Tensor
-) -> list[Tensor]:
+def fused_losses(geometry: Geometry, passes: Passes, windows: Tensor) -> list[Tensor]:
     """The loss on values and the loss on coverage of each pass in turn, as float64 scalars.
 
     They are only for adding up with equal weights: the first carries the gradient of their sum, and
     the others carry none.
 
     Args:
-        views: int64 (views,): the index of each of the geometry's views in the target images.
-        windows: The `target_windows` of those views.
+        windows: The `target_windows` of the geometry's views.
     """
     inputs = [geometry.vertices, geometry.projections]
     inputs += [tensor for surface, _ in passes for tensor in (surface.values, surface.texels)]
     wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
     with torch.no_grad():
-        terms, gradients = _evaluate(geometry, passes, views, windows * geometry.grid, wanted)
+        terms, gradients = _evaluate(geometry, passes, windows * geometry.grid, wanted)
     first, *others = terms.flatten().unbind()
     return [_Precomputed.apply([first, *gradients], *inputs), *others]  # type: ignore[no-untyped-call]
 
 
 def _evaluate(
-    geometry: Geometry,
-    passes: Sequence[tuple[Surface, ImageLoss]],
-    views: Tensor,
-    windows: Tensor,
-    wanted: list[bool],
+    geometry: Geometry, passes: Passes, windows: Tensor, wanted: list[bool]
 ) -> tuple[Tensor, list[Tensor | None]]:
     """The (passes, 2) losses, and the gradient of each input of `fused_losses` that is `wanted`."""
-    backend = backend_for(views.device)
-    samples = geometry.width * geometry.height * geometry.grid**2
+    backend = backend_for(windows.device)
     if backend.block_size > 1:
-        batch_size = max(1, SAMPLES_PER_GPU // samples)
+        batch_size = max(1, SAMPLES_PER_GPU // geometry.samples_per_view)
     else:
-        batch_size = max(1, SAMPLES_PER_THREAD // samples * backend.block_count())
+        batch_size = max(1, SAMPLES_PER_THREAD // geometry.samples_per_view * backend.block_count())
     slots = backend.gradient_slots(8 * SLOT_PADDING)
     losses = backend.empty(len(passes), slots, SLOT_PADDING, dtype=torch.float64).zero_()
-    vertices = adjoints.double_buffers(geometry.vertices) if wanted[0] else None
-    projections: list[Tensor] = []
-    surfaces = [
-        adjoints.surface_buffers(surface, needs) if any(needs) else None
-        for (surface, _), *needs in zip(passes, wanted[2::2], wanted[3::2], strict=True)
-    ]
+    gradients = Gradients(geometry.vertices, [surface for surface, _ in passes], wanted)
 
     def add_views(batch: slice) -> None:
         """As a function, it frees one batch's buffers before the next batch's are made."""
         frame = rasterize_geometry(geometry, batch, windows[batch])
-        adjoint = adjoints.empty_image_adjoint(frame)
-        rigid = []
-        for (surface, loss), buffers, sums in zip(passes, surfaces, losses, strict=True):
-            target = Target(*loss, views[batch], sums, adjoint)
-            samples = launch_shading(geometry, frame, surface, any(wanted[:2]), target).samples
-            if vertices is not None:
-                adjoints.to_vertices(frame, samples, adjoint, geometry.unit_slopes[batch], vertices)
-            if wanted[1]:
-                rigid.append(adjoints.to_projections(frame, samples, adjoint))
-            if buffers is not None:
-                adjoints.to_surface(frame, surface, adjoint, buffers)
-        if rigid:
-            projections.append(sum(rigid[1:], rigid[0]))
+        adjoint = empty_image_adjoint(frame)
+        samples = empty_samples(frame, needed=any(wanted[:2]))
+        edges = EdgeJob(samples, adjoint, geometry.unit_slopes[batch])
+        for index, (surface, loss) in enumerate(passes):
+            target = loss._replace(views=loss.views[batch], losses=losses[index], adjoint=adjoint)
+            launch_shading(geometry, frame, surface, samples, target)
+            gradients.add(index, frame, edges)
 
-    for first in range(0, len(views), batch_size):
+    for first in range(0, len(windows), batch_size):
         add_views(slice(first, first + batch_size))
-    gradients = [None if vertices is None else vertices.total()]
-    gradients.append(concatenate(projections) if projections else None)
-    for buffers in surfaces:
-        gradients += buffers.totals() if buffers else [None, None]
-    return losses[..., :2].sum(1), gradients
+    return losses[..., :2].sum(1), gradients.totals()
 
 
 class _Precomputed(torch.autograd.Function):

@@ -1,8 +1,8 @@
 """Builds the mipmaps of a scene's textures in one array of texels, differentiably."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,20 +14,15 @@ from .kernels.texture import Resampling, resample
 
 Level = tuple[int, int, int]
 """A mip level's first row in the array of texels, its width and its height."""
+Textures = Mapping[Tensor, tuple[Tensor, ...] | None]
+"""Each (H, W, 3) texture, with its coarser levels if they are given rather than computed."""
 
 
-class Source(NamedTuple):
-    """An (H, W, 3) texture, and its coarser levels if they are given rather than computed."""
-
-    texture: Tensor
-    mips: tuple[Tensor, ...] | None
-
-
-def layout(sources: Sequence[Source]) -> list[list[Level]]:
+def layout(textures: Textures) -> list[list[Level]]:
     """Each texture's levels, from its own size down to one texel or to the last that is given."""
-    mipmaps: list[list[Level]] = [[] for _ in sources]
+    mipmaps: list[list[Level]] = [[] for _ in textures]
     first = 0
-    for levels, (texture, mips) in zip(mipmaps, sources, strict=True):
+    for levels, (texture, mips) in zip(mipmaps, textures.items(), strict=True):
         height, width = texture.shape[:2]
         for level in range(max(height, width).bit_length() if mips is None else 1 + len(mips)):
             levels.append((first, max(1, width >> level), max(1, height >> level)))
@@ -35,15 +30,15 @@ def layout(sources: Sequence[Source]) -> list[list[Level]]:
     return mipmaps
 
 
-def build(sources: Sequence[Source]) -> Tensor:
+def build(textures: Textures) -> Tensor:
     """The float32 (texels, 3) array of all levels of all textures, in the order of `layout`."""
     parts: list[Tensor] = []
-    for source in sources:
-        if source.mips is None:
-            parts.append(_Build.apply(source.texture))  # type: ignore[no-untyped-call]
+    for texture, mips in textures.items():
+        if mips is None:
+            parts.append(_Build.apply(texture))  # type: ignore[no-untyped-call]
             continue
-        images = source.texture, *source.mips
-        for image, (_, width, height) in zip(images, *layout([source]), strict=True):
+        images = texture, *mips
+        for image, (_, width, height) in zip(images, *layout({texture: mips}), strict=True):
             if image.shape != (shape := (height, width, 3)):
                 raise InputError(f"a mip level must have shape {shape}, not {tuple(image.shape)}")
             parts.append(image.reshape(-1, 3))
@@ -55,7 +50,7 @@ class _Build(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, texture: Tensor) -> Tensor:
-        (ctx.levels,) = layout([Source(texture, None)])
+        (ctx.levels,) = layout({texture: None})
         ctx.shape = texture.shape
         texels = backend_for(texture.device).empty(ctx.levels[-1][0] + 1, 3)
         texels[: ctx.shape[:2].numel()].view(ctx.shape).copy_(texture)

@@ -1,19 +1,22 @@
-"""The rasteriser's differentiable passes, as autograd functions over kernels."""
+"""The rasteriser's differentiable passes: their forward and backward launches, under autograd."""
 
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ...compute.backend import backend_for
-from . import adjoints
+from ...compute.backend import GradientBuffers, backend_for
 from .kernels import fragment_list, shading
+from .kernels.edge_gradient import edge_gradient, rigid_gradient
 from .kernels.fragment_list import FragmentList, Transfer
-from .kernels.frame import Frame
+from .kernels.frame import PADDING, Frame
 from .kernels.image_adjoint import SQUARED, Pixels, Target, import_adjoint
-from .kernels.shading import Surface, SurfaceAdjoint
+from .kernels.sample_pairs import EdgeJob, Gradient
+from .kernels.shading import Surface, SurfaceAdjoint, shade_adjoint
+from .packing import concatenate
 from .visibility import Geometry, launch_rows
 
 
@@ -30,30 +33,23 @@ def shade(
     return _Shade.apply(*inputs, geometry, frame, surface, fragments, moves)  # type: ignore[no-untyped-call, no-any-return]
 
 
+def empty_samples(frame: Frame, needed: bool) -> Tensor:
+    """A buffer for `Image.samples`. It is empty unless the edge gradient or fragments need it."""
+    return backend_for(frame.visibility.device).empty(4 * len(frame.visibility) if needed else 0)
+
+
 def launch_shading(
-    geometry: Geometry,
-    frame: Frame,
-    surface: Surface,
-    keep_samples: bool,
-    target: Target | None = None,
-    fragments: FragmentList | None = None,
+    geometry: Geometry, frame: Frame, surface: Surface, samples: Tensor, target: Target | None
 ) -> shading.Image:
-    """The forward pass of `shade`, outside autograd. The edge gradient needs `keep_samples`.
+    """The forward pass of `shade`, outside autograd. `samples` is from `empty_samples`.
 
     With a `target`, its losses and image adjoint are written, and the pixels are not kept.
     """
     backend = backend_for(frame.visibility.device)
     views = len(frame.projections)
     rows = (backend.scratch_slots(views * frame.height),) if target else (views, frame.height)
-    image = shading.Image(
-        pixels=backend.empty(*rows, frame.width, 3),
-        coverage=backend.empty(*rows, frame.width),
-        samples=backend.empty(4 * len(frame.visibility) if keep_samples or fragments else 0),
-        components=geometry.topology.components,
-    )
-    if fragments:
-        transfer = Transfer(surface.values, image.samples)
-        launch_rows(fragment_list.scatter_values, frame, fragments, transfer)
+    pixels, coverage = backend.empty(*rows, frame.width, 3), backend.empty(*rows, frame.width)
+    image = shading.Image(pixels, coverage, samples, geometry.topology.components)
     slots = len(target.losses) if target else None
     target = target or _no_target(frame.visibility.device)
     launch_rows(shading.shade, frame, surface, image, target, slots=slots)
@@ -71,11 +67,12 @@ def list_fragments(frame: Frame) -> FragmentList:
     """List every covered sample, by view and then by pixel row. On CUDA this waits for the GPU."""
     counts = frame.visibility.new_zeros(len(frame.projections) * frame.height)
     unused = frame.faces.new_empty(0)
-    launch_rows(fragment_list.count_fragments, frame, FragmentList(counts, unused, unused))
+    launch_rows(fragment_list.list_fragments, frame, FragmentList(counts, unused, unused))
     ends = counts.cumsum(0)
-    columns, rows = frame.faces.new_empty(2, int(ends[-1]))
+    total = int(ends[-1])
+    columns, rows = frame.faces.new_empty(2, max(total, 2))  # One element would not be `present`.
     launch_rows(fragment_list.list_fragments, frame, FragmentList(ends - counts, columns, rows))
-    return FragmentList(torch.cat([ends.new_zeros(1), ends]), columns, rows)
+    return FragmentList(torch.cat([ends.new_zeros(1), ends]), columns[:total], rows[:total])
 
 
 def interpolate(frame: Frame, surface: Surface, fragments: FragmentList) -> Tensor:
@@ -83,19 +80,85 @@ def interpolate(frame: Frame, surface: Surface, fragments: FragmentList) -> Tens
     return _Interpolate.apply(surface.values, surface.texels, frame, surface, fragments)  # type: ignore[no-untyped-call, no-any-return]
 
 
-class _EdgeInputs(NamedTuple):
-    """What the edge gradient needs from the forward pass, besides the frame."""
+def empty_image_adjoint(frame: Frame) -> Tensor:
+    """An uninitialised buffer for a frame's image adjoint, as `image_adjoint` lays it out."""
+    pixels = len(frame.projections) * frame.height * frame.width
+    return backend_for(frame.visibility.device).empty(4 * pixels + 2 * PADDING)
 
-    samples: Tensor
-    unit_slopes: Tensor
+
+def _surface_buffers(surface: Surface, wanted: Sequence[bool]) -> GradientBuffers:
+    """Gradient buffers for the values and the texels, each if it is `wanted`.
+
+    A texel sums over few samples, so single precision is enough for it.
+    """
+    sources = [surface.values if wanted[0] else None, surface.texels if wanted[1] else None]
+    return GradientBuffers(surface.values.device, sources, [torch.float64, torch.float32])
+
+
+class Gradients:
+    """Sums the gradients of some shading passes, one for each surface, over batches of views.
+
+    The inputs are the (V, 3) vertices, the projections, and then each surface's values and texels.
+    `wanted` says which of them need a gradient.
+    """
+
+    def __init__(self, vertices: Tensor, surfaces: list[Surface], wanted: Sequence[bool]) -> None:
+        self._vertices = _double_buffers(vertices) if wanted[0] else None
+        self._projections: list[Tensor] | None = [] if wanted[1] else None
+        """The float64 (views, 4, 3) gradient of each batch so far."""
+        self._surfaces = [
+            (surface, _surface_buffers(surface, needs) if any(needs) else None)
+            for surface, *needs in zip(surfaces, wanted[2::2], wanted[3::2], strict=True)
+        ]
+
+    def add(self, index: int, frame: Frame, job: EdgeJob) -> None:
+        """Add the gradients of one pass, from the job's image adjoint. Pass 0 begins a batch."""
+        adjoint = job.adjoint
+        job = job._replace(pixel_x=_pixel_x(frame.width, adjoint.device), scratch=adjoint[:0])
+        if out := self._vertices:
+            backend = backend_for(adjoint.device)
+            slots = backend.scratch_slots(len(frame.projections) * frame.height)
+            job = job._replace(scratch=backend.empty(slots * 4 * frame.width))
+            launch_rows(edge_gradient, frame, job, Gradient(*out.buffers), slots=out.slots)
+        if self._projections is not None:
+            out = _double_buffers(frame.projections)
+            launch_rows(rigid_gradient, frame, job, Gradient(*out.buffers), slots=out.slots)
+            total = out.total()
+            self._projections.append(self._projections.pop() + total if index else total)
+        surface, out = self._surfaces[index]
+        if out:
+            surface_job = SurfaceAdjoint(adjoint, *out.buffers)
+            launch_rows(shade_adjoint, frame, surface, surface_job, slots=out.slots)
+
+    def totals(self) -> list[Tensor | None]:
+        """The gradient of each input, or None where it is not wanted. Call it once."""
+        gradients = [self._vertices.total() if self._vertices else None]
+        gradients.append(concatenate(self._projections) if self._projections else None)
+        for _, buffers in self._surfaces:
+            gradients += buffers.totals() if buffers else [None, None]
+        return gradients
+
+
+def _double_buffers(source: Tensor) -> GradientBuffers:
+    """A float64 gradient buffer for vertices or projections, which sum over many samples."""
+    return GradientBuffers(source.device, [source], [torch.float64])
+
+
+@lru_cache(maxsize=8)
+def _pixel_x(width: int, device: torch.device) -> Tensor:
+    return torch.arange(width, dtype=torch.float32, device=device)
 
 
 class _Shade(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
         geometry, frame, surface, fragments, moves = arguments[4:]
-        image = launch_shading(geometry, frame, surface, moves, fragments=fragments)
-        edges = _EdgeInputs(image.samples, geometry.unit_slopes)
+        samples = empty_samples(frame, moves or fragments is not None)
+        if fragments:
+            transfer = Transfer(surface.values, samples)
+            launch_rows(fragment_list.scatter_values, frame, fragments, transfer)
+        image = launch_shading(geometry, frame, surface, samples, target=None)
+        edges = EdgeJob(samples, adjoint=None, unit_slopes=geometry.unit_slopes)
         _save(ctx, frame, surface, edges, *([fragments] if fragments else []))
         return image.pixels, image.coverage
 
@@ -103,25 +166,18 @@ class _Shade(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, pixels: Tensor, coverage: Tensor) -> tuple[Tensor | None, ...]:
         frame, surface, edges, *fragments = _restore(ctx)
-        adjoint = adjoints.empty_image_adjoint(frame)
+        adjoint = empty_image_adjoint(frame)
         given = Pixels(pixels.contiguous(), coverage.contiguous(), adjoint)
         launch_rows(import_adjoint, frame, given)
-        wanted = ctx.needs_input_grad  # Of the vertices, projections, values and texels.
-        gradients: list[Tensor | None] = [None] * len(wanted)
-        if wanted[0]:
-            buffers = adjoints.double_buffers(frame.vertices)
-            adjoints.to_vertices(frame, edges.samples, adjoint, edges.unit_slopes, buffers)
-            gradients[0] = buffers.total()
-        if wanted[1]:
-            gradients[1] = adjoints.to_projections(frame, edges.samples, adjoint)
+        wanted = ctx.needs_input_grad[:4]  # Of the vertices, projections, values and texels.
+        summed = (*wanted[:2], False, False) if fragments else wanted
+        gradients = Gradients(frame.vertices, [surface], summed)
+        gradients.add(0, frame, edges._replace(adjoint=adjoint))
+        vertices, projections, values, texels = gradients.totals()
         if fragments and wanted[2]:
-            gradients[2] = planes = backend_for(adjoint.device).empty(*surface.values.shape)
-            launch_rows(fragment_list.gather_adjoint, frame, *fragments, Transfer(planes, adjoint))
-        elif wanted[2] or wanted[3]:
-            buffers = adjoints.surface_buffers(surface, wanted[2:4])
-            adjoints.to_surface(frame, surface, adjoint, buffers)
-            gradients[2:4] = buffers.totals()
-        return tuple(gradients)
+            values = backend_for(adjoint.device).empty(*surface.values.shape)
+            launch_rows(fragment_list.gather_adjoint, frame, *fragments, Transfer(values, adjoint))
+        return vertices, projections, values, texels, None, None, None, None, None
 
 
 class _Interpolate(torch.autograd.Function):
@@ -138,7 +194,7 @@ class _Interpolate(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, planes: Tensor) -> tuple[Tensor | None, ...]:
         frame, surface, fragments = _restore(ctx)
-        out = adjoints.surface_buffers(surface, ctx.needs_input_grad[:2])
+        out = _surface_buffers(surface, ctx.needs_input_grad[:2])
         records = frame, fragments, surface, SurfaceAdjoint(planes.contiguous(), *out.buffers)
         launch_rows(fragment_list.interpolate_values_adjoint, *records, slots=out.slots)
         return (*out.totals(), None, None, None)

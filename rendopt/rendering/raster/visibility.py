@@ -2,14 +2,16 @@
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...compute.backend import Backend, backend_for
 from ...compute.portable import Kernel
+from ...scene.scene import Scene
 from ..viewport import Viewport
+from . import packing
 from .kernels import rasterization
 from .kernels.frame import PADDING, Frame
 from .kernels.projection import CHUNK, project
@@ -24,40 +26,27 @@ ROW_GRAIN = 16
 cache lines, while short stretches balance the threads' load."""
 
 
-class Topology(NamedTuple):
-    """The triangles of all the scene's objects, in the order of the objects."""
-
-    faces: Tensor
-    """int32 (F, 3)."""
-    materials: Tensor
-    """int32 (F,): each face's index among all the objects' materials."""
-    components: Tensor
-    """float32 (F,): each face's connected component, from 1. Empty if there is only one."""
-    material_count: int
-
-
 class Geometry:
-    """Triangles and the views onto them. Motion gradients reach `vertices` and `projections`.
+    """A scene's triangles and a viewport's projections, ready to rasterise.
 
-    It is made from float32 (V, 3) vertices, for 1, 4 or 16 samples a pixel. They are in the world
+    Motion gradients reach `projections` and the float32 (V, 3) `vertices`. Those are in world space
     if `to_world` is None. A lone object stays in its own frame, with its (4, 4) `to_world` folded
     into the projections, so that moving it rigidly touches no vertex.
 
     `projections` and `depth_rows` are as in a `Frame`, and `unit_slopes` as in an `EdgeJob`.
     """
 
-    def __init__(
-        self,
-        vertices: Tensor,
-        to_world: Tensor | None,
-        topology: Topology,
-        viewport: Viewport,
-        samples: int,
-    ) -> None:
+    def __init__(self, scene: Scene, viewport: Viewport) -> None:
+        if len(scene.objects) == 1:
+            (name,) = scene.objects
+            vertices, to_world = scene.local_vertices(name), scene.world_from_object(name)
+        else:
+            vertices, to_world = torch.cat([scene.vertices(name) for name in scene.objects]), None
         self.to_world = to_world
-        self.topology = topology
+        self.topology = packing.topology(scene)
         self.width, self.height = viewport.width, viewport.height
-        self.grid = math.isqrt(samples)
+        self.grid = math.isqrt(scene.settings.samples)
+        self.samples_per_view = self.width * self.height * self.grid**2
         self.depth_rows = viewport.poses.new_empty(0)
         projections, self.unit_slopes = viewport.sample_projections(self.grid)
         if to_world is not None:
@@ -90,7 +79,7 @@ def rasterize_geometry(
     backend = backend_for(geometry.vertices.device)
     projections = geometry.projections.detach()[views]
     view_count, vertex_count = len(projections), len(geometry.vertices)
-    samples = geometry.width * geometry.height * geometry.grid**2
+    samples = geometry.samples_per_view
     if windows is None:
         windows = backend.empty(view_count, 4, dtype=torch.int64).fill_(-samples)
     visibility = backend.empty(view_count * samples + 2 * PADDING, dtype=torch.int64)

@@ -5,7 +5,7 @@ An item is a pixel row. The values of n fragments are stored planar, with shape 
 
 from typing import NamedTuple
 
-from ....compute.arrays import at, load_planar, store_planar
+from ....compute.arrays import at, load_planar, present, store_planar
 from ....compute.atomics import atomic_increment
 from ....compute.portable import Array, ThreadBlock, i64, portable, u64
 from .frame import Frame, entry_face, pixel_of, sample_index, window
@@ -34,15 +34,23 @@ class Transfer(NamedTuple):
 
 
 @portable
-def count_fragments(item: int, block: ThreadBlock, frame: Frame, frags: FragmentList) -> None:
-    """Add each row's number of covered samples to `starts`."""
-    _visit_row(item, block, frame, frags, False)
+def list_fragments(item: int, block: ThreadBlock, frame: Frame, out: FragmentList) -> None:
+    """Advance each row's cursor in `starts` by its number of covered samples.
 
-
-@portable
-def list_fragments(item: int, block: ThreadBlock, frame: Frame, frags: FragmentList) -> None:
-    """Fill `columns` and `rows`. `starts` serves as cursors, and is left holding the rows' ends."""
-    _visit_row(item, block, frame, frags, True)
+    If `columns` and `rows` are present, each sample is also written to them at the cursor. So a
+    first launch without them counts the fragments, and a second lists them.
+    """
+    view, y = item // frame.height, item % frame.height
+    area, grid = window(frame, view, 0), frame.grid
+    if not area.top <= y < area.bottom:
+        return
+    for row in range(y * grid, (y + 1) * grid):
+        for column in range(area.left * grid + block.thread, area.right * grid, block.size):
+            if at(frame.visibility, sample_index(frame, view, column, row)):
+                n = u64(_advance(out.starts, item, block))
+                if present(out.columns):
+                    out.columns[n] = column
+                    out.rows[n] = row
 
 
 @portable
@@ -97,21 +105,6 @@ def gather_adjoint(
     for n in range(at(frags.starts, item) + block.thread, at(frags.starts, item + 1), block.size):
         x = pixel_of(i64(at(frags.columns, n)), frame.grid)
         store_planar(io.planes, n, len(io.planes) // 3, adjoint_at(frame, io.image, item, x).value)
-
-
-@portable
-def _visit_row(item: int, block: ThreadBlock, frame: Frame, out: FragmentList, fill: bool) -> None:
-    view, y = item // frame.height, item % frame.height
-    area, grid = window(frame, view, 0), frame.grid
-    if not area.top <= y < area.bottom:
-        return
-    for row in range(y * grid, (y + 1) * grid):
-        for column in range(area.left * grid + block.thread, area.right * grid, block.size):
-            if at(frame.visibility, sample_index(frame, view, column, row)):
-                n = u64(_advance(out.starts, item, block))
-                if fill:
-                    out.columns[n] = column
-                    out.rows[n] = row
 
 
 @portable

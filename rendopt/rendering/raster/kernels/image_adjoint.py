@@ -56,10 +56,10 @@ class Target(NamedTuple):
     the penalty. It does not apply to coverage. Empty stands for all ones."""
     views: Array
     """int64 (views,): the index of each of the frame's views among all views."""
-    losses: Array
+    losses: Array = None
     """float64 (slots, SLOT_PADDING): the two losses are added to the first two columns."""
-    adjoint: Array
-    """The image adjoint, which is written."""
+    adjoint: Array = None
+    """The image adjoint, which is written. It and `losses` are set just before each launch."""
 
 
 @portable

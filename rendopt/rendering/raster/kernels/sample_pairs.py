@@ -15,7 +15,7 @@ from .image_adjoint import Rgba, adjoint_at
 
 
 class EdgeJob(NamedTuple):
-    """What the edge gradient reads besides the frame."""
+    """What the edge gradient reads besides the frame. `Gradients.add` sets the last two."""
 
     samples: Array
     """The `shading.Image.samples` that `shade` stored."""
@@ -24,9 +24,9 @@ class EdgeJob(NamedTuple):
     unit_slopes: Array
     """float32 (views,): the change in inverse depth from one sample to the next, on a surface
     that is tilted by 45 degrees at depth 1. Only `edge_gradient` uses it."""
-    pixel_x: Array
+    pixel_x: Array = None
     """float32 (width,): 0, 1, 2 and so on. A CPU is slow to convert vectors of int64 to float."""
-    scratch: Array
+    scratch: Array = None
     """float32 (scratch slots, 4, width). Only `edge_gradient` uses it."""
 
 
