@@ -9,7 +9,7 @@ import torch
 
 from rendopt import rasterize, render
 from rendopt.compute.backend import backend_for
-from rendopt.geometry.sums import summed_neighbours
+from rendopt.geometry.face_sums import summed_neighbours
 from rendopt.geometry.texels import pull_push_
 from rendopt.objectives.fused import FusedLoss
 from rendopt.objectives.targets import Targets

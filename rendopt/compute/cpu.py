@@ -1,12 +1,12 @@
-"""Runs kernels on CPU threads, as many as torch uses."""
+"""Runs kernels on CPU threads, as many as torch uses, and serial functions on one of them."""
 
 import ctypes
 import inspect
 import math
 import threading
 from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import Any
+from functools import cache, lru_cache, wraps
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -18,7 +18,7 @@ from . import atomics
 from .backend import POOLED_FROM, with_arrays
 from .cache_key import name_for_cache
 from .pool import BufferPool
-from .portable import FUNCTIONS, Kernel, ThreadBlock, typing_hook
+from .portable import FUNCTIONS, Function, Kernel, ThreadBlock, typing_hook
 
 GRADIENT_BUDGET = 1 << 30
 """Bytes for the threads' copies of a gradient. Past it, fewer threads take part."""
@@ -113,6 +113,22 @@ def launcher(kernel: Kernel) -> Any:
 
     named = name_for_cache(run, kernel)
     return numba.njit(named, parallel=True, cache=True, nogil=True, **_OPTIONS)
+
+
+def on_host(function: Function) -> Function:
+    """Compile a serial function at its first call. It runs on one CPU thread whatever the device.
+
+    It is called from Python, and may call portable functions. It takes NumPy arrays and numbers, or
+    named tuples of them, and cannot allocate.
+    """
+    return cast(Function, wraps(function)(lambda *args, **kw: _compiled(function)(*args, **kw)))
+
+
+@cache
+def _compiled(function: Any) -> Any:
+    register_portables()
+    named = name_for_cache(function, function)
+    return numba.njit(named, cache=True, error_model="numpy", nogil=True, _nrt=False)
 
 
 def _atomic(operation: str) -> Any:

@@ -6,7 +6,6 @@ take a page fault for every 4 kB of its buffers.
 
 import threading
 import weakref
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +14,6 @@ Bytes = NDArray[np.uint8]
 
 ALIGNMENT = 64
 """Blocks start on a cache line, as the tensors that torch allocates do."""
-
-
-@dataclass
-class _Block:
-    memory: Bytes
-    loan: weakref.ref[Bytes]
-    """The view of `memory` that was last lent. The block is free once that has died."""
 
 
 class BufferPool:
@@ -33,7 +25,9 @@ class BufferPool:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._blocks: dict[int, list[_Block]] = {}
+        self._blocks: dict[int, list[Bytes]] = {}
+        self._loans = weakref.WeakValueDictionary[int, Bytes]()
+        """By a block's id, the view of it that is lent. The entry goes when that view dies."""
         self._lock = threading.Lock()
 
     @property
@@ -47,15 +41,12 @@ class BufferPool:
         # lists change at every step. Pages that are never touched take no memory.
         rounded = 1 << (size - 1).bit_length()
         with self._lock:
-            for block in self._blocks.get(rounded, ()):
-                if block.loan() is None:
-                    loan = block.memory[:size]
-                    block.loan = weakref.ref(loan)
-                    return loan
-            if self.nbytes + rounded > self._capacity:
-                self._blocks.clear()  # A block that is still lent is freed with its last tensor.
-            memory = np.empty(rounded + ALIGNMENT, np.uint8)
-            memory = memory[-memory.ctypes.data % ALIGNMENT :]
-            loan = memory[:size]
-            self._blocks.setdefault(rounded, []).append(_Block(memory, weakref.ref(loan)))
+            free = (b for b in self._blocks.get(rounded, ()) if id(b) not in self._loans)
+            if (block := next(free, None)) is None:
+                if self.nbytes + rounded > self._capacity:
+                    self._blocks.clear()  # A block that is lent is freed with its last tensor.
+                memory = np.empty(rounded + ALIGNMENT, np.uint8)
+                block = memory[-memory.ctypes.data % ALIGNMENT :]
+                self._blocks.setdefault(rounded, []).append(block)
+            loan = self._loans[id(block)] = block[:size]
             return loan

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.host import on_host
+from ..compute.arrays import load
+from ..compute.cpu import on_host
 from ..compute.portable import portable
-from ..compute.vectors import Vec3, cross, dot, scale, sub
+from ..compute.vectors import cross, dot, scale, sub
 from .topology import Floats, Indices, morton_codes
 
 
@@ -42,13 +43,8 @@ def distances(points: Floats, vertices: Floats, faces: Indices) -> Floats:
         boxes[level : 2 * level] = boxes[2 * level : 4 * level].reshape(-1, 2, 6).min(1)
     squared = np.empty(len(points))
     stack = np.empty(leaves.bit_length() + 1, np.int64)  # A node waits for each level of the tree.
-    _nearest(points.astype(float), corners, boxes, stack, squared)
+    _nearest(points.astype(float).ravel(), corners.ravel(), boxes, stack, squared)
     return np.sqrt(squared)
-
-
-@portable
-def _row(table: Any, row: int) -> Any:
-    return Vec3(table[row, 0], table[row, 1], table[row, 2])
 
 
 @portable
@@ -80,8 +76,8 @@ def _to_triangle(point: Any, a: Any, b: Any, c: Any) -> Any:
 def _nearest(points: Any, corners: Any, boxes: Any, stack: Any, squared: Any) -> None:
     """Write each point's squared distance. The search is depth first, nearer child first."""
     leaves = len(boxes) // 2
-    for k in range(len(points)):
-        point = _row(points, k)
+    for k in range(len(squared)):
+        point = load(points, k)
         squared[k] = np.inf
         stack[0] = depth = 1
         while depth:
@@ -90,9 +86,9 @@ def _nearest(points: Any, corners: Any, boxes: Any, stack: Any, squared: Any) ->
             if _to_box(point, boxes, node) >= squared[k]:
                 continue
             if node >= leaves:
-                face = corners[node - leaves]
-                found = _to_triangle(point, _row(face, 0), _row(face, 1), _row(face, 2))
-                squared[k] = min(squared[k], found)
+                row = 3 * (node - leaves)
+                a, b, c = load(corners, row), load(corners, row + 1), load(corners, row + 2)
+                squared[k] = min(squared[k], _to_triangle(point, a, b, c))
                 continue
             nearer = int(_to_box(point, boxes, 2 * node + 1) < _to_box(point, boxes, 2 * node))
             stack[depth], stack[depth + 1] = 2 * node + 1 - nearer, 2 * node + nearer

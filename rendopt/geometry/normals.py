@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .sums import summed_normals
+from .face_sums import summed_normals
 from .topology import Floats, Indices, components, group_equal_rows
 
 CREASE_DEGREES = 60.0

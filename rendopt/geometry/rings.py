@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from .face_sums import summed_neighbours, summed_normals
 from .normals import TINY, face_normals
-from .sums import summed_neighbours, summed_normals
 
 
 class OneRings:

@@ -27,10 +27,8 @@ RayCache = dict[Any, Tensor]
 
 @dataclass(frozen=True)
 class LensResampling:
-    """A differentiable map from pinhole images to real ones of `width` by `height` pixels."""
+    """A differentiable map from pinhole images to real ones. By default it changes nothing."""
 
-    width: int
-    height: int
     grid: Tensor | None = None
     """(views, H, W, 2): where each pixel lies in its pinhole image, as `grid_sample` takes it."""
     extents: Tensor | None = None
@@ -43,10 +41,9 @@ class LensResampling:
             planes = grid_sample(channels.permute(0, 3, 1, 2), self.grid, align_corners=False)
             channels = planes.permute(0, 2, 3, 1)
         if self.extents is not None:
-            across, down = (
-                (self.extents[:, k, None] - torch.arange(n, device=image.device)).clamp(0, 1)
-                for k, n in enumerate((self.width, self.height))
-            )
+            height, width = channels.shape[1:3]
+            across = (self.extents[:, :1] - torch.arange(width, device=image.device)).clamp(0, 1)
+            down = (self.extents[:, 1:] - torch.arange(height, device=image.device)).clamp(0, 1)
             channels = channels * (down[:, :, None] * across[:, None])[..., None]
         return channels if image.ndim == 4 else channels[..., 0]
 
@@ -82,7 +79,7 @@ def enclosing_pinholes(
     planes = ((2 * lattices + 1) / size - 1).float().permute(0, 3, 1, 2)
     grid = interpolate(planes, (height, width), mode="bilinear", align_corners=True)
     grid = grid.permute(0, 2, 3, 1).nan_to_num(-2)  # A pixel without a ray reads outside the image.
-    return torch.stack(pinholes), (int(size[0]), int(size[1])), LensResampling(width, height, grid)
+    return torch.stack(pinholes), (int(size[0]), int(size[1])), LensResampling(grid)
 
 
 def _ray_lattice(matrix: Tensor, lens: Lens | None, width: int, height: int) -> Tensor:

@@ -84,7 +84,7 @@ class Viewport:
         if all(size == full for size in sizes):
             return viewport
         extents = torch.tensor(sizes) * torch.tensor([width / full[0], height / full[1]])
-        resampling = viewport.resampling or LensResampling(width, height)
+        resampling = viewport.resampling or LensResampling()
         return replace(viewport, resampling=replace(resampling, extents=extents.to(scene.device)))
 
     @classmethod

@@ -13,8 +13,8 @@ import torch
 
 import rendopt
 from rendopt.compute import backend, cpu, portable
-from rendopt.compute.host import on_host
-from rendopt.geometry import face_kernels
+from rendopt.compute.cpu import on_host
+from rendopt.geometry import face_sums
 from rendopt.rendering.raster import visibility
 from rendopt.rendering.raster.kernels.rasterization import band_start
 
@@ -82,8 +82,8 @@ def compile_ptx(monkeypatch):
 @needs_numba_cuda
 def test_a_small_kernel_compiles_to_ptx(compile_ptx):
     values, faces = torch.zeros(3, 3), torch.tensor([[0, 1, 2]])
-    records = face_kernels.Faces(values, faces, faces, 3), face_kernels.Totals(values, values)
-    code = compile_ptx(face_kernels.sum_neighbours, tuple(map(with_numpy_arrays, records)))
+    records = face_sums.Faces(values, faces, faces, 3), face_sums.Totals(values, values)
+    code = compile_ptx(face_sums.sum_neighbours, tuple(map(with_numpy_arrays, records)))
     assert ".entry" in code
     assert re.search(r"(atom|red)[\w.]*\.add\.f32", code)
 

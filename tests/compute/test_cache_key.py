@@ -137,7 +137,7 @@ def test_the_key_does_not_depend_on_the_order_of_imports(load, first):
 
 def test_a_host_function_is_compiled_anew_when_a_callee_changes(load):
     """Numba's own check sees nothing here: the file of the compiled function stays as it is."""
-    hosted = "from rendopt.compute.host import on_host\n@on_host\ndef kernel"
+    hosted = "from rendopt.compute.cpu import on_host\n@on_host\ndef kernel"
     assert load("def kernel", hosted)(16.0) == 230
     sys.modules["toy.settings"].SHIFT = 6.0
     importlib.reload(sys.modules["toy.maths.tools"])

@@ -44,9 +44,9 @@ def _trace(scene: Scene, viewport: Viewport, channels: list[str]) -> list[Tensor
     """Premultiplied (views, H, W, 3) images of some of redner's channels, and then the mask."""
     settings = scene.settings
     traced = "radiance" in channels
-    units = describe.Units.of(scene)
+    units = describe.Units(scene)
     contents = describe.contents(scene, units, traced)
-    cameras = describe.cameras(viewport, units)
+    cameras = [describe.camera(viewport, view, units) for view in range(len(viewport.poses))]
     if viewport.orthographic:
         moving = [camera[key] for camera in cameras for key in ("cam_to_world", "intrinsic_mat")]
         moving += [shape["vertices"] for shape in contents["shapes"]]

@@ -1,7 +1,6 @@
 """A rendopt scene in redner's terms. All of redner's conventions are converted here."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,16 +18,12 @@ SCENE_SIZE = 10.0
 """redner loses hits that are nearer than a fixed 0.001, so every scene is sent at this size."""
 
 
-@dataclass(frozen=True)
 class Units:
     """The similarity between world space and the space that redner is sent."""
 
-    centre: Tensor
-    scale: float
-
-    @classmethod
-    def of(cls, scene: Scene) -> Self:
-        return cls(scene.bounds.mean(0).float(), SCENE_SIZE / scene.size)
+    def __init__(self, scene: Scene) -> None:
+        self.centre = scene.bounds.mean(0).float()
+        self.scale = SCENE_SIZE / scene.size
 
     def to_redner(self, points: Tensor) -> Tensor:
         return (points - self.centre) * self.scale
@@ -42,28 +37,24 @@ def flip_v(uvs: Tensor) -> Tensor:
     return torch.stack([uvs[:, 0], 1 - uvs[:, 1]], dim=1)
 
 
-def cameras(viewport: Viewport, units: Units) -> list[dict[str, Any]]:
-    """redner's camera has y up, and its screen runs from -1 to 1 across, with y up."""
+def camera(viewport: Viewport, view: int, units: Units) -> dict[str, Any]:
+    """One view's camera. redner's has y up, and its screen runs from -1 to 1 across, with y up."""
     width, height = viewport.width, viewport.height
+    intrinsics, pose = viewport.intrinsics[view], viewport.poses[view]
     to_screen = [[2 / width, 0, 1 / width - 1], [0, -2 / width, (height - 1) / width], [0, 0, 1]]
-    flip = viewport.poses.new_tensor([1, -1, 1])
-    described = []
-    for intrinsics, pose in zip(viewport.intrinsics, viewport.poses, strict=True):
-        matrix, axes = pose.new_tensor(to_screen) @ intrinsics * flip, pose[:3, :3].T * flip
-        position = -pose[:3, :3].T @ pose[:3, 3]
-        if viewport.orthographic:
-            # Its rays ignore the principal point, so the camera moves instead.
-            position = position - axes[:, :2] @ torch.linalg.solve(matrix[:2, :2], matrix[:2, 2])
-            matrix = torch.block_diag(matrix[:2, :2] / units.scale, matrix[2:, 2:])
-        described.append(
-            {
-                "cam_to_world": rotations.affine(axes, units.to_redner(position)),
-                "intrinsic_mat": matrix,
-                "resolution": (height, width),
-                "camera_type": "orthographic" if viewport.orthographic else "perspective",
-            }
-        )
-    return described
+    flip = pose.new_tensor([1, -1, 1])
+    matrix, axes = pose.new_tensor(to_screen) @ intrinsics * flip, pose[:3, :3].T * flip
+    position = -pose[:3, :3].T @ pose[:3, 3]
+    if viewport.orthographic:
+        # Its rays ignore the principal point, so the camera moves instead.
+        position = position - axes[:, :2] @ torch.linalg.solve(matrix[:2, :2], matrix[:2, 2])
+        matrix = torch.block_diag(matrix[:2, :2] / units.scale, matrix[2:, 2:])
+    return {
+        "cam_to_world": rotations.affine(axes, units.to_redner(position)),
+        "intrinsic_mat": matrix,
+        "resolution": (height, width),
+        "camera_type": "orthographic" if viewport.orthographic else "perspective",
+    }
 
 
 def contents(scene: Scene, units: Units, traced: bool) -> dict[str, Any]:
@@ -87,9 +78,7 @@ def contents(scene: Scene, units: Units, traced: bool) -> dict[str, Any]:
                 problem = "redner cannot clamp a texture or tint it by vertex"
                 raise InputError(f"{problem}, as '{name}' needs")
             if (chosen := mesh.material_indices == index).any():
-                rows = {
-                    key: faces if chosen.all() else faces[chosen] for key, faces in indices.items()
-                }
+                rows = indices if chosen.all() else {k: v[chosen] for k, v in indices.items()}
                 shapes.append(tables | rows | {"material_id": len(materials)})
                 by_vertex = {"use_vertex_color": colors is not None}
                 materials.append(_material(material, traced) | by_vertex)
@@ -97,11 +86,8 @@ def contents(scene: Scene, units: Units, traced: bool) -> dict[str, Any]:
     area_lights = []
     for corners, radiance in filter(None, (light.emitter() for light in lights)):
         area_lights.append({"shape_id": len(shapes), "intensity": radiance})
-        quad = {
-            "vertices": units.to_redner(corners),
-            "indices": torch.tensor([[0, 1, 2], [0, 2, 3]]),
-        }
-        shapes.append(quad | {"material_id": len(materials)})
+        quad = {"vertices": units.to_redner(corners), "material_id": len(materials)}
+        shapes.append(quad | {"indices": torch.tensor([[0, 1, 2], [0, 2, 3]])})
         materials.append({"diffuse_reflectance": {"texels": torch.zeros(3)}})
     envmap = _environment(lights)
     return {"shapes": shapes, "materials": materials, "area_lights": area_lights, "envmap": envmap}
@@ -110,9 +96,8 @@ def contents(scene: Scene, units: Units, traced: bool) -> dict[str, Any]:
 def _material(material: Material, traced: bool) -> dict[str, Any]:
     base = material.color if material.texture is None else material.texture
     channels = {"diffuse_reflectance": base}
-    if (
-        not traced
-    ):  # No light is traced, so this channel is free to carry the gloss factors to `lit`.
+    if not traced:
+        # No light is traced, so this channel is free to carry the gloss factors to `lit`.
         channels["specular_reflectance"] = material.gloss_factors
     elif material.glossy:
         roughness, metalness, _ = material.gloss_factors

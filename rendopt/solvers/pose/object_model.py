@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from ...geometry.clustering import cluster_means, cluster_vertices
 from ...geometry.normals import face_normals
 from ...rendering.render import rasterize_through
 from ...rendering.viewport import Viewport
@@ -21,7 +20,7 @@ from .hypotheses import Hypotheses
 from .photo import stratified_indices
 
 MAX_HALF_FOV_TANGENT = 2.0
-"""RemeshLimits a virtual camera's field of view, which would reach 180° at the bounding sphere."""
+"""Limits a virtual camera's field of view, which would reach 180° at the bounding sphere."""
 MARGIN = 1.5
 """Samples between the bounding sphere and the render's border, which must stay uncovered."""
 HALF_DETAIL_BELOW, FULL_DETAIL_ABOVE = 64, 96
@@ -184,6 +183,23 @@ def _decimated(mesh: Mesh, cells: int) -> Mesh:
         materials=mesh.materials,
         face_materials=mesh.material_indices[kept],
     )
+
+
+def cluster_vertices(vertices: Tensor, cell: float) -> Tensor:
+    """The (V,) cluster of each of (V, 3) vertices, on a grid whose cells are `cell` wide.
+
+    Clusters are numbered from 0 without gaps.
+    """
+    x, y, z = ((vertices - vertices.amin(0)) / cell).long().T
+    side = int(torch.stack([x, y, z]).max()) + 1
+    labels: Tensor = ((x * side + y) * side + z).unique(return_inverse=True)[1]
+    return labels
+
+
+def cluster_means(values: Tensor, groups: Tensor) -> Tensor:
+    """The (G, C) mean of (V, C) values in each of the G clusters that (V,) `groups` names."""
+    counts = torch.bincount(groups)[:, None]
+    return values.new_zeros(len(counts), values.shape[1]).index_add_(0, groups, values) / counts
 
 
 def _look_along(directions: Tensor) -> Tensor:

@@ -42,6 +42,7 @@ class PoseSolver:
         options: The settings of the searches.
     """
 
+    @torch.no_grad()
     def __init__(
         self,
         scene: Scene,
@@ -55,17 +56,14 @@ class PoseSolver:
         self._searches: dict[str, Search] = {}
         self._views: dict[str, list[int]] = {}
         alone = len(scene.objects) == 1
-        with torch.no_grad():
-            cameras = _current_cameras(scene)
-            for name in names:
-                photos = [Photo(*pair, name, alone) for pair in zip(cameras, pictures, strict=True)]
-                self._views[name] = [view for view, p in enumerate(photos) if p.shows_object]
-                if showing := [photos[view] for view in self._views[name]]:
-                    model = ObjectModel(scene, name)
-                    start = model.hypothesis(scene.pose(name))
-                    self._searches[name] = Search(
-                        model, showing, start, name in global_search, options
-                    )
+        cameras = _current_cameras(scene)
+        for name in names:
+            photos = [Photo(*pair, name, alone) for pair in zip(cameras, pictures, strict=True)]
+            self._views[name] = [view for view, p in enumerate(photos) if p.shows_object]
+            if showing := [photos[view] for view in self._views[name]]:
+                model = ObjectModel(scene, name)
+                start = model.hypothesis(scene.pose(name))
+                self._searches[name] = Search(model, showing, start, name in global_search, options)
         unmasked = any(not search.masked for search in self._searches.values())
         # Without its own mask, an object needs a second pass once its occluders have been placed.
         passes = 2 if unmasked and not alone else 1

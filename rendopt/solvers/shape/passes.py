@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compute.host import on_host
+from ...compute.cpu import on_host
 from ...compute.portable import HALF, portable
 from ...compute.vectors import Vec3, cross, dot, lerp, sub
 from . import edits

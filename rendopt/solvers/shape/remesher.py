@@ -22,7 +22,7 @@ from ...geometry.rings import OneRings, dot, tangential
 from ...optim.adam import Moments
 from .edits import NORMAL, POSITION, TARGET_LENGTH
 from .manifold import Manifold
-from .remesh_options import DEFAULT_OPTIONS, RemeshOptions
+from .remesh_options import RemeshOptions
 
 MAX_VERTICES = 2**16
 """The default vertex budget, which bounds the time and memory of a step."""
@@ -65,11 +65,7 @@ class Remesher:
     """
 
     def __init__(
-        self,
-        manifold: Manifold,
-        vertices: Tensor,
-        limits: RemeshLimits,
-        options: RemeshOptions = DEFAULT_OPTIONS,
+        self, manifold: Manifold, vertices: Tensor, limits: RemeshLimits, options: RemeshOptions
     ) -> None:
         self.limits, self.options = limits, options
         self._set_connectivity(manifold, vertices.device)
@@ -168,9 +164,7 @@ class Remesher:
         attributes[:, POSITION:NORMAL] *= np.float32(self.limits.extent)
         self._set_connectivity(manifold, vertices.device)
         columns = torch.from_numpy(attributes).to(vertices).split([p.shape[1] for p in parts], 1)
-        vertices, self.target_lengths, _, mean, square, *carried = (
-            part.contiguous() for part in columns
-        )
+        vertices, self.target_lengths, _, mean, square, *carried = map(Tensor.contiguous, columns)
         self.moments = Moments(mean, square, moments.count)
         return vertices, carried
 

@@ -13,7 +13,7 @@ from rendopt import FitError, InputError
 from rendopt.solvers.shape import edits
 from rendopt.solvers.shape.edits import NORMAL, TARGET_LENGTH
 from rendopt.solvers.shape.manifold import Manifold, closed_surface
-from rendopt.solvers.shape.remesh_options import RemeshOptions
+from rendopt.solvers.shape.remesh_options import DEFAULT_OPTIONS, RemeshOptions
 from rendopt.solvers.shape.remesher import Remesher, RemeshLimits
 
 XYZ = slice(edits.POSITION, TARGET_LENGTH)
@@ -136,10 +136,10 @@ def test_a_soup_of_triangles_that_is_inside_out_is_mended():
     assert check(manifold, soup[kept], BOX).volume == pytest.approx(1)
 
 
-def remeshed_at_rest(shape, limits, *options, progress=0.6, steps=12):
+def remeshed_at_rest(shape, limits, options=DEFAULT_OPTIONS, progress=0.6, steps=12):
     """Remesh with no gradient, late enough in a fit that edges go to their finest length."""
     vertices = torch.tensor(shape.vertices).float()
-    remesher = Remesher(Manifold.from_faces(np.array(shape.faces)), vertices, limits, *options)
+    remesher = Remesher(Manifold.from_faces(np.array(shape.faces)), vertices, limits, options)
     for _ in range(steps):
         vertices = vertices + remesher.step(vertices, torch.zeros_like(vertices), progress)
         if remesher.is_due(progress):

@@ -16,6 +16,7 @@ from rendopt.runs.job import prepare
 from rendopt.runs.shaping import remeshing_limits
 from rendopt.solvers.shape.manifold import Manifold
 from rendopt.solvers.shape.polishing import PolishOptions, polishing_solver
+from rendopt.solvers.shape.remesh_options import DEFAULT_OPTIONS
 from rendopt.solvers.shape.remesher import Remesher, RemeshLimits
 
 from ...helpers import ROOT, TEAPOT_MESH, fit, result_json
@@ -53,9 +54,8 @@ def test_the_last_steps_still_take_out_ripples_and_leave_the_shape():
     ball = trimesh.creation.icosphere(4)
     noise = 0.005 * torch.randn(len(ball.vertices), 1, generator=torch.Generator().manual_seed(0))
     vertices = torch.tensor(ball.vertices).float() * (1 + noise)
-    remesher = Remesher(
-        Manifold.from_faces(np.array(ball.faces)), vertices, RemeshLimits(0.01, 2.0, lr=0.0)
-    )
+    manifold = Manifold.from_faces(np.array(ball.faces))
+    remesher = Remesher(manifold, vertices, RemeshLimits(0.01, 2.0, lr=0.0), DEFAULT_OPTIONS)
     for _ in range(10):
         vertices = vertices + remesher.step(vertices, torch.zeros_like(vertices), 1.0)
     assert vertices.norm(dim=1).std() < 0.6 * noise.std()

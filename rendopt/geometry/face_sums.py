@@ -1,10 +1,16 @@
-"""Kernels that sum over the faces round each vertex. An item is a chunk of faces."""
+"""Sums over the faces round each vertex, and their kernels, whose items are chunks of faces."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from ..compute.arrays import corners, gather
 from ..compute.atomics import scatter, slot_start
-from ..compute.portable import Array, ThreadBlock, portable
+from ..compute.backend import GradientBuffers, backend_for
+from ..compute.portable import Array, Kernel, ThreadBlock, portable
 from ..compute.vectors import add, cross, sub
 
 CHUNK = 1024
@@ -31,6 +37,43 @@ class Totals(NamedTuple):
     """float32 slots of (rows, 3), or of (V, 3) for an adjoint kernel."""
     adjoint: Array
     """float32 (rows, 3)."""
+
+
+def summed_normals(vertices: Tensor, faces: Tensor, groups: Tensor, rows: int) -> Tensor:
+    """Sum area-weighted face normals into (rows, 3), differentiably in the float32 (V, 3) vertices.
+
+    Each face adds its normal, as long as twice its area, to its three rows in the (F, 3) `groups`.
+    """
+    return _Normals.apply(vertices.contiguous(), faces.contiguous(), groups, rows)  # type: ignore[no-untyped-call, no-any-return]
+
+
+def summed_neighbours(values: Tensor, faces: Tensor) -> Tensor:
+    """Sum (V, 3) values over each vertex's neighbours on a closed manifold, with no gradient."""
+    job = Faces(values.contiguous(), faces, faces, len(values))
+    return _launch(sum_neighbours, job, len(values))
+
+
+def _launch(kernel: Kernel, job: Faces, rows: int, adjoint: Tensor | None = None) -> Tensor:
+    device = job.values.device
+    sums = GradientBuffers(device, [job.values.new_empty(1).expand(rows, 3)], [torch.float32])
+    out = Totals(sums.buffers[0], job.values if adjoint is None else adjoint.contiguous())
+    items = math.ceil(len(job.corners) / CHUNK)
+    grain = math.ceil(items / sums.slots)
+    backend_for(device).launch(kernel, items, job, out, slots=sums.slots, grain=grain)
+    return sums.total()
+
+
+class _Normals(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, vertices: Tensor, faces: Tensor, groups: Tensor, rows: int) -> Tensor:
+        ctx.save_for_backward(vertices, faces, groups)
+        return _launch(sum_normals, Faces(vertices, faces, groups, rows), rows)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, adjoint: Tensor) -> tuple[Tensor | None, ...]:
+        job = Faces._make([*ctx.saved_tensors, len(adjoint)])
+        return _launch(sum_normals_adjoint, job, len(job.values), adjoint), None, None, None
 
 
 @portable

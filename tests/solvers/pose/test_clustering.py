@@ -1,8 +1,8 @@
 """Vertex clustering."""
 
-from rendopt.geometry.clustering import cluster_means, cluster_vertices
+from rendopt.solvers.pose.object_model import cluster_means, cluster_vertices
 
-from ..helpers import floats
+from ...helpers import floats
 
 
 def test_vertices_in_one_cell_are_merged_at_their_mean():
