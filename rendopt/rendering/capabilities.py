@@ -13,7 +13,7 @@ class Capabilities:
     """What one renderer can do."""
 
     implementation: str
-    """Its `Renderer` class, as ``module:name``."""
+    """Its `Renderer` function, as ``module:name``."""
     shadings: tuple[str, ...]
     samples: tuple[int, ...] | None = None
     """The numbers of samples a pixel that it takes, or None for any."""
@@ -24,10 +24,10 @@ class Capabilities:
 
 RENDERERS = {
     "raster": Capabilities(
-        "rendopt.rendering.raster:Rasteriser", ("albedo", "normals", "lit"), (1, 4, 16), True
+        "rendopt.rendering.raster:render", ("albedo", "normals", "lit"), (1, 4, 16), True
     ),
     "redner": Capabilities(
-        "rendopt.rendering.redner:Redner", ("albedo", "normals", "lit", "pathtraced")
+        "rendopt.rendering.redner:render", ("albedo", "normals", "lit", "pathtraced")
     ),
 }
 

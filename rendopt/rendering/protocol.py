@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -74,10 +73,5 @@ def _box_sum(images: Tensor) -> Tensor:
     return avg_pool2d(images, 3, stride=1, padding=1, divisor_override=1)
 
 
-class Renderer(Protocol):
-    """Makes images of a scene. `capabilities` declares what each renderer can do.
-
-    One instance serves one scene and its copies, and may keep what it derives from them.
-    """
-
-    def render(self, scene: Scene, viewport: Viewport) -> Rendering: ...
+Renderer = Callable[[Scene, Viewport], Rendering]
+"""Makes images of a scene. `capabilities` declares what each renderer can do."""

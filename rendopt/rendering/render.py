@@ -8,8 +8,8 @@ from ..scene.lights import check_lights
 from ..scene.scene import Scene
 from .capabilities import capabilities, unsupported
 from .protocol import Renderer, Rendering
-from .raster import Rasteriser
 from .raster.fragments import Fragments
+from .raster.visibility import Geometry, rasterize_geometry
 from .viewport import Viewport, Views
 
 
@@ -31,7 +31,8 @@ def render_through(scene: Scene, viewport: Viewport) -> Rendering:
     settings = scene.settings
     check_lights(settings.shading, {name: type(light) for name, light in scene.lights.items()})
     _check(viewport, settings.renderer, settings.shading, settings.samples)
-    rendering = _renderer_of(scene).render(scene, viewport)
+    renderer: Renderer = resolve_name(capabilities(settings.renderer).implementation)
+    rendering = renderer(scene, viewport)
     if viewport.resampling is None:
         return rendering
     resample = viewport.resampling
@@ -51,25 +52,11 @@ def rasterize(
 def rasterize_through(scene: Scene, viewport: Viewport) -> Fragments:
     """As `rasterize`, through the cameras of a viewport."""
     _check(viewport, "raster", "albedo", scene.settings.samples)
-    return rasteriser_of(scene).fragments(scene, viewport)
+    geometry = Geometry(scene, viewport)
+    return Fragments(scene.copy(), viewport, geometry, rasterize_geometry(geometry))
 
 
 def _check(viewport: Viewport, renderer: str, shading: str, samples: int) -> None:
     if problem := unsupported(renderer, shading, samples):
         raise InputError(" ".join(problem))
     limits.check_samples(len(viewport.poses), viewport.width, viewport.height, samples)
-
-
-def rasteriser_of(scene: Scene) -> Rasteriser:
-    """The rasteriser that serves a scene, whichever renderer its settings name."""
-    rasteriser: Rasteriser = scene.cache.setdefault("raster", Rasteriser())
-    return rasteriser
-
-
-def _renderer_of(scene: Scene) -> Renderer:
-    """The scene's renderer, made on first use."""
-    name = scene.settings.renderer
-    if name not in scene.cache:
-        scene.cache[name] = resolve_name(capabilities(name).implementation)()
-    renderer: Renderer = scene.cache[name]
-    return renderer

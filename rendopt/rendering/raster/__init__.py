@@ -18,30 +18,22 @@ from .passes import shade
 from .visibility import Geometry, rasterize_geometry
 
 
-class Rasteriser:
-    """The `Renderer` that rasterises. The tables that do not change are kept in `scene.cache`."""
+def render(scene: Scene, viewport: Viewport) -> Rendering:
+    """The images of the viewport's pinhole cameras. Unchanging tables are kept in `scene.cache`."""
+    geometry = Geometry(scene, viewport)
+    frame = rasterize_geometry(geometry)
+    if scene.settings.shading == "lit":
+        pinhole = replace(viewport, resampling=None)
+        fragments = Fragments(scene, pinhole, geometry, frame)
+        color, mask = fragments.resolve(fragments.lit())
+    else:
+        color, mask = shade(geometry, frame, image_surface(scene, "color"))
+    snapshot = scene.with_frozen_geometry()
 
-    def render(self, scene: Scene, viewport: Viewport) -> Rendering:
-        """The images of the viewport's pinhole cameras, before any lens resampling."""
-        geometry = Geometry(scene, viewport)
-        frame = rasterize_geometry(geometry)
-        if scene.settings.shading == "lit":
-            pinhole = replace(viewport, resampling=None)
-            fragments = Fragments(scene, pinhole, geometry, frame)
-            color, mask = fragments.resolve(fragments.lit())
-        else:
-            color, mask = shade(geometry, frame, image_surface(scene, "color"))
-        snapshot = scene.with_frozen_geometry()
+    def depth() -> Tensor:
+        positions = attribute_surface(geometry.world_vertices, frame.faces)
+        return viewport.depth(*shade(geometry, frame, positions))
 
-        def depth() -> Tensor:
-            positions = attribute_surface(geometry.world_vertices, frame.faces)
-            return viewport.depth(*shade(geometry, frame, positions))
-
-        return Rendering(
-            color, mask, depth, lambda: shade(geometry, frame, normal_surface(snapshot))[0]
-        )
-
-    def fragments(self, scene: Scene, viewport: Viewport) -> Fragments:
-        """The covered samples of the viewport, for shading in torch."""
-        geometry = Geometry(scene, viewport)
-        return Fragments(scene.copy(), viewport, geometry, rasterize_geometry(geometry))
+    return Rendering(
+        color, mask, depth, lambda: shade(geometry, frame, normal_surface(snapshot))[0]
+    )

@@ -18,26 +18,24 @@ MAX_BACKWARD_SAMPLES = 8
 """A backward sample costs several forward ones, and Adam averages the gradient's noise anyway."""
 
 
-class Redner:
-    """Renders through real redner, in a worker process."""
-
-    def render(self, scene: Scene, viewport: Viewport) -> Rendering:
-        shading = scene.settings.shading
-        if shading == "normals":
-            normal, _, mask = _surface(scene, viewport)
-            color = (normal + mask[..., None]) / 2
-        elif shading == "lit":
-            color, mask = _lit(scene, viewport)
-        else:
-            channel = "radiance" if shading == "pathtraced" else "diffuse_reflectance"
-            color, mask = _trace(scene, viewport, [channel])
-        shape = scene.with_frozen_geometry()
-        return Rendering(
-            color,
-            mask,
-            lambda: viewport.depth(*_surface(shape, viewport)[1:]),
-            lambda: _surface(shape, viewport)[0],
-        )
+def render(scene: Scene, viewport: Viewport) -> Rendering:
+    """The images of the viewport's pinhole cameras, from real redner in a worker process."""
+    shading = scene.settings.shading
+    if shading == "normals":
+        normal, _, mask = _surface(scene, viewport)
+        color = (normal + mask[..., None]) / 2
+    elif shading == "lit":
+        color, mask = _lit(scene, viewport)
+    else:
+        channel = "radiance" if shading == "pathtraced" else "diffuse_reflectance"
+        color, mask = _trace(scene, viewport, [channel])
+    shape = scene.with_frozen_geometry()
+    return Rendering(
+        color,
+        mask,
+        lambda: viewport.depth(*_surface(shape, viewport)[1:]),
+        lambda: _surface(shape, viewport)[0],
+    )
 
 
 def _trace(scene: Scene, viewport: Viewport, channels: list[str]) -> list[Tensor]:

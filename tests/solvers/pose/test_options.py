@@ -6,7 +6,6 @@ import pytest
 
 import rendopt
 from rendopt.objectives.targets import Picture
-from rendopt.optim.schedule import Schedule
 from rendopt.solvers.pose.object_model import ObjectModel
 from rendopt.solvers.pose.options import Level, PoseOptions
 from rendopt.solvers.pose.solver import PoseSolver
@@ -37,10 +36,9 @@ def solved(options, thing=TEAPOT, anywhere=(), budget=12):
     scene = scene_at(OFF, thing)
     scene.leaf("pot.pose")
     aligner = PoseSolver(scene, ["pot"], [picture], anywhere, budget, options)
-    schedule = Schedule(aligner.steps, early_stop=False)
-    for _ in range(aligner.steps):
-        aligner.step(schedule)
-    return aligner, scene["pot.pose"].detach()
+    steps = list(aligner.run())
+    assert set(steps[-1].terms) == {"outline", "mask", "depth"}
+    return aligner.result(), scene["pot.pose"].detach()
 
 
 def test_the_levels_set_the_steps_and_the_renders(monkeypatch):
@@ -52,31 +50,30 @@ def test_the_levels_set_the_steps_and_the_renders(monkeypatch):
         return render(model, rotation, centre, size, points)
 
     monkeypatch.setattr(ObjectModel, "render", recording)
-    aligner, pose = solved(QUICK)
-    assert aligner.steps == 6 + 5 + 1
-    assert not aligner.hurried
+    solution, pose = solved(QUICK)
+    assert solution.outcome.steps == 6 + 5 + 1
+    assert solution.outcome.status == "converged"
     assert error(pose) < 1
     assert {(size, points) for _, size, points in renders} == {(32, 128), (96, 384)}
     assert max(count for count, _, _ in renders) == 16 + 8, "on the mask, and half at the start"
-    assert set(aligner.objective()) == {"outline", "mask", "depth"}
 
 
 def test_a_budget_below_the_levels_steps_hurries_the_search():
-    aligner, _ = solved(QUICK, budget=6)
-    assert aligner.steps == 6
-    assert aligner.hurried
+    solution, _ = solved(QUICK, budget=6)
+    assert solution.outcome.steps == 6
+    assert solution.outcome.status == "finished"
 
 
 def test_tiny_limits_on_a_step_keep_the_pose_from_converging():
-    aligner, pose = solved(replace(QUICK, max_turn=1e-4, max_shift=1e-4))
+    solution, pose = solved(replace(QUICK, max_turn=1e-4, max_shift=1e-4))
     assert error(pose) > 3
-    assert aligner.findings()["pot"].trouble
+    assert solution.findings["pot"].failure
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(0, 0), (1, 1), (7, 3)])
 def test_the_alternatives_of_a_box_are_limited(limit, expected):
-    aligner, _ = solved(replace(QUICK, max_alternatives=limit), BOX, anywhere=["pot"])
-    assert len(aligner.findings()["pot"].alternatives) == expected
+    solution, _ = solved(replace(QUICK, max_alternatives=limit), BOX, anywhere=["pot"])
+    assert len(solution.findings["pot"].alternatives) == expected
 
 
 def test_options_cannot_be_changed_as_all_solvers_share_the_default():
