@@ -79,7 +79,9 @@ def through_python(settings: dict[str, Any]) -> float:
     output, measure = LOSSES.get(next(iter(settings.get("losses", "-"))), ("color", mse))
     target = getattr(rendopt.render(scene), output)
     parameters = load_experiment(TEAPOT, settings=settings).config.parameters
-    optimizer = torch.optim.Adam([scene.leaf(name, own.init) for name, own in parameters.items()])
+    optimizer = torch.optim.Adam(
+        [scene.leaf(name, options.init) for name, options in parameters.items()]
+    )
     seconds = []
     for _ in range(STEPS):
         start = time.perf_counter()

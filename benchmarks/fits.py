@@ -37,10 +37,10 @@ def bend(vertices: Tensor) -> Tensor:
 def report(label: str, source: Any, *overrides: str, **settings: Any) -> None:
     """The truth is the scene as written."""
     result = rendopt.fit(source, *overrides, out=False, progress=False, **settings)
-    ((name, placed),) = result.scene.objects.items()
-    truth, fitted = placed.mesh.vertices * placed.scale, result.scene.vertices(name).detach()
+    ((name, instance),) = result.scene.objects.items()
+    truth, fitted = instance.mesh.vertices * instance.scale, result.scene.vertices(name).detach()
     unit = diagonal(truth) / diagonal(rendopt.load_mesh(TEAPOT).vertices)
-    before, after = (face_normals(v / unit, placed.mesh.faces) for v in (truth, fitted))
+    before, after = (face_normals(v / unit, instance.mesh.faces) for v in (truth, fitted))
     print(
         f"{label:<44}{len(truth):>9}{result.steps:>7}{result.seconds:>9.1f}"
         f"{(fitted - truth).norm(dim=1).mean() / unit:>12.4f}"

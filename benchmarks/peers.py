@@ -100,7 +100,7 @@ def through_fit(case):
 def by_hand(case, name, graph=False):
     scene = rendopt.load_scene(case.source)
     mesh = scene.objects["a"].mesh
-    starts = {key: own["init"] for key, own in case.source["parameters"].items()}
+    starts = {key: options["init"] for key, options in case.source["parameters"].items()}
     if name == LOOP:
         target = rendopt.render(scene)
         leaves = [scene.leaf(key, start, smoothing=0) for key, start in starts.items()]
@@ -114,17 +114,17 @@ def by_hand(case, name, graph=False):
         work = Work(
             mesh.faces, scene.intrinsics().float(), scene["cameras.pose"].float(), case.side
         )
-        paint = mesh.colors
+        albedo = mesh.colors
         if case.kind == "texture":
-            work, paint = replace(work, uvs=mesh.uvs, uv_faces=mesh.uv_faces), mesh.textures[0]
+            work, albedo = replace(work, uvs=mesh.uvs, uv_faces=mesh.uv_faces), mesh.textures[0]
         image = PEERS[name](work)
         with torch.no_grad():
-            target = image(mesh.vertices, paint)
+            target = image(mesh.vertices, albedo)
         leaves = [rendopt.leaf(start, like=scene[key]) for key, start in starts.items()]
 
         def loss():
             moved = mesh.vertices if case.kind == "texture" else mesh.vertices + leaves[0]
-            return mse_loss(image(moved, paint if case.kind == "pose" else leaves[-1]), target)
+            return mse_loss(image(moved, albedo if case.kind == "pose" else leaves[-1]), target)
 
     optimizer = torch.optim.Adam(leaves, lr=1e-6, fused=True, capturable=graph)
 
@@ -163,8 +163,9 @@ def sides(case):
             continue
         if case.kind == "texture" and name != "nvdiffrast":
             continue
-        for graph in (False, True)[: 1 + (case.device != "cpu" and name != "Mitsuba")]:
-            label = name + " in a graph" * graph
+        capturable = case.device != "cpu" and name != "Mitsuba"
+        for graph in (False, True) if capturable else (False,):
+            label = f"{name} in a graph" if graph else name
             try:
                 found[label] = by_hand(case, name, graph)
             except (ImportError, RuntimeError) as error:
@@ -200,12 +201,12 @@ def compare(case):
     for _ in range(4):
         for name, steps in runs.items():
             times.setdefault(name, []).extend(steps(counts[name])[0])
-    medians = {name: 1e3 * np.median(own) for name, own in times.items()}
+    medians = {name: 1e3 * np.median(seconds) for name, seconds in times.items()}
     print(f"  {'':<24}{'ms':>9}{'loss':>11}{'over fit':>10}{'over loop':>11}")
     for name, ms in medians.items():
-        ratios = f"{ms / medians[FIT]:>10.1f}{ms / medians[LOOP]:>11.1f}" * (
-            name not in (FIT, LOOP)
-        )
+        ratios = ""
+        if name not in (FIT, LOOP):
+            ratios = f"{ms / medians[FIT]:>10.1f}{ms / medians[LOOP]:>11.1f}"
         print(f"  {name:<24}{ms:>9.2f}{losses[name]:>11.6f}{ratios}", flush=True)
 
 
@@ -217,8 +218,8 @@ def peak(case, name):
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         return torch.cuda.max_memory_allocated()
 
-    def run(own):
-        (through_fit(own) if name == FIT else by_hand(own, name))(1)
+    def run(variant):
+        (through_fit(variant) if name == FIT else by_hand(variant, name))(1)
         return so_far()
 
     before = run(replace(case, side=16, views=1))
@@ -247,12 +248,12 @@ if __name__ == "__main__":
         shape = Case(
             "shape", prepared(options.shape, Path(scratch), "shape"), 16, 512, options.device
         )
-        large, on_gpu = replace(shape, side=1024), options.device != "cpu"
-        if (
-            "memory" in options.only
-        ):  # First, while this process is small: a child inherits its peak.
+        large = replace(shape, side=1024)
+        on_gpu = options.device != "cpu"
+        # Memory comes first, while this process is small: a child inherits its peak.
+        if "memory" in options.only:
             memory(large)
-        for case in (pose, shape, *[large] * on_gpu):
+        for case in (pose, shape, large) if on_gpu else (pose, shape):
             if case.kind in options.only:
                 compare(case)
         if "textured" in options.only and on_gpu:

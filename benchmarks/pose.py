@@ -42,9 +42,13 @@ def disturbed(pose, centre, degrees, distance, seed):
     return matrix(turn, pose[:3, 3] + (pose[:3, :3] - turn) @ centre + distance * way)
 
 
-def fitted(placed, views, init):
+def fitted(instance, views, init):
     start = time.perf_counter()
-    source = {"objects": {"it": placed}, "views": views, "parameters": {"it.pose": {"init": init}}}
+    source = {
+        "objects": {"it": instance},
+        "views": views,
+        "parameters": {"it.pose": {"init": init}},
+    }
     result = rendopt.fit(source, out=False, progress=False)
     return result, result.poses["it"].double().numpy(), time.perf_counter() - start
 
@@ -58,11 +62,9 @@ def mean_distance(vertices, first, second):
 def synthetic(meshes, seeds, cases, store):
     rows = {case: [] for case in cases}
     for argument in meshes:
-        placed = dict(zip(("mesh", "texture"), argument.split(","), strict=False))
-        mesh, stem = (
-            rendopt.load_scene({"objects": {"it": placed}}).objects["it"].mesh,
-            Path(placed["mesh"]).stem,
-        )
+        instance = dict(zip(("mesh", "texture"), argument.split(","), strict=False))
+        mesh = rendopt.load_scene({"objects": {"it": instance}}).objects["it"].mesh
+        stem = Path(instance["mesh"]).stem
         vertices, centre = mesh.used_vertices.double().numpy(), mesh.bounds.mean(0).numpy()
         for condition, seed in ((c, s) for c in photos.CONDITIONS for s in range(seeds)):
             folder = store / f"{stem}-{condition}-{seed}"
@@ -77,7 +79,7 @@ def synthetic(meshes, seeds, cases, store):
                 }
                 start = disturbed(pose, centre, 40, 0.2 * size, zlib.crc32(folder.name.encode()))
                 searches = case.startswith("search")
-                result, found, seconds = fitted(placed, [view], "search" if searches else start)
+                result, found, seconds = fitted(instance, [view], "search" if searches else start)
                 add = 100 * mean_distance(vertices, found, pose) / size
                 angle = np.degrees(Rotation.from_matrix(found[:3, :3] @ pose[:3, :3].T).magnitude())
                 good = angle < 1 if searches else add < 1
@@ -107,9 +109,10 @@ def m3t_views(folder, frame):
     for kind in ("color", "depth"):
         text = (folder / f"{kind}_camera.yaml").read_text(encoding="utf-8")
         data = yaml.safe_load(text.partition("\n")[2].replace("!!opencv-matrix", ""))
-        own = data["intrinsics"]
+        intrinsics = data["intrinsics"]
         pose = np.linalg.inv(np.reshape(data["camera2world_pose"]["data"], (4, 4)))
-        K = [own["f_u"], 0, own["pp_x"], 0, own["f_v"], own["pp_y"], 0, 0, 1]
+        fx, fy, cx, cy = (intrinsics[key] for key in ("f_u", "f_v", "pp_x", "pp_y"))
+        K = [fx, 0, cx, 0, fy, cy, 0, 0, 1]
         view = {"camera": {"K": K, "R": pose[:3, :3], "t": pose[:3, 3]}, "depth_scale": 0.001}
         views.append(
             view

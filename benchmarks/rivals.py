@@ -20,7 +20,7 @@ class Work:
     side: int
     uvs: Tensor | None = None
     uv_faces: Tensor | None = None
-    """With these, what is painted is a texture and not vertex colours."""
+    """With these, the colours come from a texture and not from the vertices."""
 
     @property
     def projections(self):
@@ -37,8 +37,8 @@ def drtk(work):
         index = library.rasterize(pixels, faces, work.side, work.side)
         weights = library.render(pixels, faces, index)[1]
         values = torch.nn.functional.pad(colors, (0, 1), value=1.0).expand(views, -1, -1)
-        painted = library.interpolate(values, faces, index, weights) * (index != -1)[:, None]
-        return library.edge_grad_estimator(pixels, faces, weights, painted, index)
+        shaded = library.interpolate(values, faces, index, weights) * (index != -1)[:, None]
+        return library.edge_grad_estimator(pixels, faces, weights, shaded, index)
 
     return image
 
@@ -52,22 +52,22 @@ def nvdiffrast(work):
     matrices[:, 2, 3] -= 2.5
     topology = library.antialias_construct_topology_hash(faces)
 
-    def image(vertices, paint):
+    def image(vertices, albedo):
         points = (vertices @ matrices[:, :, :3].mT + matrices[:, None, :, 3]).contiguous()
         found, slopes = library.rasterize(context, points, faces, [side, side])
         if work.uvs is None:
-            values = torch.nn.functional.pad(paint, (0, 1), value=1.0)
-            painted = library.interpolate(values[None], found, faces)[0]
+            values = torch.nn.functional.pad(albedo, (0, 1), value=1.0)
+            shaded = library.interpolate(values[None], found, faces)[0]
         else:
             flipped = torch.stack([work.uvs[:, 0], 1 - work.uvs[:, 1]], dim=1)[None]
             uvs, steps = library.interpolate(flipped, found, work.uv_faces.int(), slopes, "all")
-            colors = library.texture(paint[None], uvs, steps, filter_mode="linear-mipmap-linear")
-            painted = torch.nn.functional.pad(colors, (0, 1), value=1.0) * (found[..., 3:] > 0)
+            colors = library.texture(albedo[None], uvs, steps, filter_mode="linear-mipmap-linear")
+            shaded = torch.nn.functional.pad(colors, (0, 1), value=1.0) * (found[..., 3:] > 0)
         if not vertices.requires_grad:
-            return painted
+            return shaded
         # Its antialiasing carries the gradient. The value stays that of one sample a pixel.
-        smooth = library.antialias(painted, found, points, faces, topology)
-        return painted.detach() + (smooth - smooth.detach())
+        smooth = library.antialias(shaded, found, points, faces, topology)
+        return shaded.detach() + (smooth - smooth.detach())
 
     return image
 
@@ -82,10 +82,10 @@ def mitsuba(work):
     options["emitter"] = mi.load_dict(light)
     mesh = mi.Mesh("mesh", count, len(work.faces), props=options)
     mesh.add_attribute("vertex_color", 3, [0.0] * (3 * count))
-    own = mi.traverse(mesh)
-    own["faces"] = mi.UInt32(work.faces.int().flatten().cpu().numpy().astype("uint32"))
-    own["vertex_positions"] = mi.Float(torch.rand(3 * count).numpy())
-    own.update()
+    buffers = mi.traverse(mesh)
+    buffers["faces"] = mi.UInt32(work.faces.int().flatten().cpu().numpy().astype("uint32"))
+    buffers["vertex_positions"] = mi.Float(torch.rand(3 * count).numpy())
+    buffers.update()
     film = {"type": "hdrfilm", "width": work.side, "height": work.side, "pixel_format": "rgb"}
     film |= {"rfilter": {"type": "box"}, "sample_border": True}
     fov = float(2 * torch.atan(work.side / 2 / work.intrinsics[0, 0, 0]).rad2deg())
@@ -109,8 +109,8 @@ def mitsuba(work):
 
     def image(vertices, colors):
         # This integrator's alpha is 1 everywhere. No colour is black, so they give the coverage.
-        painted = torch.stack(traced(vertices, colors))
-        return torch.cat([painted, (painted.sum(-1, keepdim=True) > 0).float()], dim=-1)
+        shaded = torch.stack(traced(vertices, colors))
+        return torch.cat([shaded, (shaded.sum(-1, keepdim=True) > 0).float()], dim=-1)
 
     return image
 

@@ -40,7 +40,8 @@ def cameras():
 def source(path, start, scratch):
     mesh = rendopt.load_mesh(path)
     scale = 1 / float((mesh.used_vertices - mesh.bounds.mean(0)).norm(dim=1).max())
-    trimesh.creation.icosphere(2, 0.5).export(sphere := Path(scratch, "sphere.ply"))
+    sphere = Path(scratch, "sphere.ply")
+    trimesh.creation.icosphere(2, 0.5).export(sphere)
     target = {"mesh": path, "scale": scale, "translation": -scale * mesh.bounds.mean(0)}
     return {
         "objects": {"it": {"mesh": sphere} if start == "sphere" else {"shape": "hull"}},
@@ -52,7 +53,7 @@ def source(path, start, scratch):
 
 
 def flipped_share(scene):
-    """Of the faces, those that look the other way than the mean normal of their corners."""
+    """The share of faces whose normal opposes the mean normal of their corners."""
     faces = scene.objects["it"].mesh.faces
     around = normalize(scene.normals("it").detach())[faces].sum(1)
     return float(
@@ -66,7 +67,7 @@ def genus(mesh):
 
 
 def timed_fit(*arguments, **options):
-    """With the seconds spent in steps: Adam, smoothing, remeshing and polishing."""
+    """Return a fit's result, and its seconds in Adam, smoothing, remeshing and polishing."""
     spent = []
 
     def timing(kind):
@@ -85,16 +86,16 @@ def timed_fit(*arguments, **options):
 
 def protocol(path, options):
     with tempfile.TemporaryDirectory() as scratch:
-        own = source(path, options.start, scratch)
-        rendopt.fit(own, *options.set, steps=2, out=False, progress=False)  # Compiles.
+        experiment = source(path, options.start, scratch)
+        rendopt.fit(experiment, *options.set, steps=2, out=False, progress=False)  # Compiles.
         if options.polish:
-            own["stages"] = [{}, {"polish": True, "steps": options.polish}]
+            experiment["stages"] = [{}, {"polish": True, "steps": options.polish}]
         out = options.out and options.out / path.stem
-        result, stepping = timed_fit(own, *options.set, steps=options.steps, out=out or False)
-    mesh, found = (
-        result.scene.objects["it"].mesh,
-        result.record["objects"]["it"]["surface_distance"],
-    )
+        result, stepping = timed_fit(
+            experiment, *options.set, steps=options.steps, out=out or False
+        )
+    mesh = result.scene.objects["it"].mesh
+    found = result.record["objects"]["it"]["surface_distance"]
     print(
         f"{path.stem:<20}{result.steps:>6}{found['rms']:>10.6f}{found['mean']:>10.6f}"
         f"{len(mesh.vertices):>10}{flipped_share(result.scene):>9.3%}{genus(mesh):>7}"
@@ -110,9 +111,18 @@ def dino(folder, options):
         name, *words = line.split()
         K, R, t = np.split(np.array(words, float), [9, 18])
         views.append({"camera": {"K": K, "R": R, "t": t}, "image": folder / name})
-    own = {"extends": Path(__file__).parents[1] / "configs" / "photographs.yaml", "views": views}
-    own |= {"target": None, "background": {"threshold": 0.13, "closing": 4}, "held_out": [3, 11]}
-    result, _ = timed_fit(own, *options.set, out=options.out / "dino" if options.out else False)
+    experiment = {
+        "extends": Path(__file__).parents[1] / "configs" / "photographs.yaml",
+        "views": views,
+    }
+    experiment |= {
+        "target": None,
+        "background": {"threshold": 0.13, "closing": 4},
+        "held_out": [3, 11],
+    }
+    result, _ = timed_fit(
+        experiment, *options.set, out=options.out / "dino" if options.out else False
+    )
     print(f"dino: {result.status} in {result.seconds:.0f} s; held out: {result.record['held_out']}")
 
 

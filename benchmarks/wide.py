@@ -56,8 +56,8 @@ def objects(share, _):
         for k, p in enumerate(places)
     }
     moved = {
-        f"{name}.translation": {"init": own["translation"] + 0.02, "lr": 1e-6}
-        for name, own in many.items()
+        f"{name}.translation": {"init": box["translation"] + 0.02, "lr": 1e-6}
+        for name, box in many.items()
     }
     return {"objects": many, "views": front(256, 256, 4), "parameters": moved}
 
@@ -141,36 +141,37 @@ def loop(image, leaves):
 def by_hand(source):
     scene = rendopt.load_scene(source)
     starts = source["parameters"].items()
-    leaves = [scene.leaf(name, torch.as_tensor(own["init"])) for name, own in starts]
+    leaves = [scene.leaf(name, torch.as_tensor(options["init"])) for name, options in starts]
     return loop(lambda: rendopt.render(scene).color, leaves)
 
 
 def as_redner(source):
     scene, leaves, parts = rendopt.load_scene(source), [], []
-    for name, placed in scene.objects.items():
-        mesh, start = placed.mesh, source["parameters"].get(f"{name}.texture")
-        paint = torch.tensor(start["init"]) if start else (mesh.textures or [torch.ones(3)])[0]
+    for name, instance in scene.objects.items():
+        mesh, start = instance.mesh, source["parameters"].get(f"{name}.texture")
+        albedo = torch.tensor(start["init"]) if start else (mesh.textures or [torch.ones(3)])[0]
         shift = torch.zeros(3)
-        leaves.append((paint if start else shift).requires_grad_())
+        leaves.append((albedo if start else shift).requires_grad_())
         extra = {"colors": mesh.colors, "uvs": mesh.uvs, "uv_indices": mesh.uv_faces}
-        material = pyredner.Material(paint, use_vertex_color=mesh.colors is not None)
+        material = pyredner.Material(albedo, use_vertex_color=mesh.colors is not None)
         parts.append((scene.vertices(name), shift, mesh.faces.int(), material, extra))
+    eyes = [(-camera.R.T @ camera.t).float() for camera in scene.cameras]
     cameras = [
         pyredner.Camera(
-            position=(eye := (-own.R.T @ own.t).float()),
-            look_at=eye + own.R[2].float(),
+            position=eye,
+            look_at=eye + camera.R[2].float(),
             up=torch.tensor([0.0, 1, 0]),
             fov=torch.tensor([45.0]),
-            resolution=(own.height, own.width),
+            resolution=(camera.height, camera.width),
         )
-        for own in scene.cameras
+        for camera, eye in zip(scene.cameras, eyes, strict=True)
     ]
 
     def image():
         moved = [
             pyredner.Object(v + shift, f, material, **more) for v, shift, f, material, more in parts
         ]
-        return pyredner.render_albedo([pyredner.Scene(own, objects=moved) for own in cameras])
+        return pyredner.render_albedo([pyredner.Scene(view, objects=moved) for view in cameras])
 
     return loop(image, leaves)
 

@@ -39,7 +39,8 @@ if __name__ == "__main__":
     color = to_bytes(to_srgb(rendopt.render(scene).color[0]))
     iio.imwrite(SCENES / "photo" / "photo.jpg", color, quality=88)
     painted = {
-        name: own | {"color": [float(name == "teapot")] * 3} for name, own in objects.items()
+        name: instance | {"color": [float(name == "teapot")] * 3}
+        for name, instance in objects.items()
     }
     scene = rendopt.load_scene({"objects": painted, "views": views}, "render.samples=1")
     iio.imwrite(SCENES / "photo" / "mask.png", to_bytes(rendopt.render(scene).color[0, ..., 0]))

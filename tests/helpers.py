@@ -24,6 +24,7 @@ SQUARE = [[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]
 
 
 def _why_no_redner():
+    """The reason why real redner cannot be used, or an empty string if it can."""
     try:
         environment.interpreter()
     except InputError as error:
@@ -88,6 +89,7 @@ def mixed_scene(width=24, height=20, device="cpu", **settings):
 
 
 def flipped_share(shape, translation):
+    """The share of faces whose normal a per-vertex translation turns by over 90 degrees."""
     before, after = (
         face_normals(v, shape.faces) for v in (shape.vertices, shape.vertices + translation)
     )
@@ -121,6 +123,7 @@ def result_json(folder):
 
 
 def fit(source, *overrides, **settings):
+    """Fit on the CPU without a run folder, and check that the fit ended well."""
     result = rendopt.fit(
         source, "render.device=cpu", *overrides, out=False, progress=False, **settings
     )

@@ -78,8 +78,10 @@ def test_learned_updater():
 
 def test_bounded_goal():
     for name, found in example("bounded_goal")["main"]().items():
-        assert (found["status"], found["leaf"]) == ("stopped", True)
-        assert found["before"] < 0.1 and found["after"] >= 0.8
+        assert found["status"] == "stopped"
+        assert found["leaf"]
+        assert found["before"] < 0.1
+        assert found["after"] >= 0.8
         assert found["change"] <= 0.15 + 1e-6
         assert Path(f"results/bounded_goal/{name}.png").exists()
 
@@ -129,11 +131,3 @@ print(result.status, result.final_loss <= result.first_loss)
     assert reply["content"]["status"] == "ok"
     assert "interrupted True" in "".join(texts)
     assert Path("run/result.json").exists()
-
-
-def test_names_stay_text_in_a_notebook():
-    mesh = rendopt.load_mesh(ROOT / "scenes" / "teapot" / "teapot.obj")
-    camera = rendopt.Camera.looking((0, 0, 400), (0, 0, 0))
-    html = rendopt.Scene({"<b>": rendopt.SceneObject(mesh)}, [camera])._repr_html_()
-    assert "<td>&lt;b&gt;.translation</td>" in html
-    assert "<b>" not in html

@@ -19,6 +19,7 @@ def test_links_lead_somewhere(page):
 def test_the_readmes_python_runs_and_converges():
     shutil.copytree(ROOT / "scenes", "scenes")
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
-    exec(code, names := {})
+    names = {}
+    exec(code, names)
     assert names["result"].parameters["teapot.translation"].norm() < 0.02
     assert names["shift"].norm(dim=1).mean() < 1

@@ -1,15 +1,12 @@
 """Reading, merging and checking experiment files."""
 
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from rendopt import load_scene
+from rendopt import InputError, load_scene
 from rendopt.config.experiment import load_experiment
 
 from ..helpers import PER_VERTEX, TEAPOT_SCENE, command, write, write_png
@@ -35,7 +32,9 @@ def test_numbers_are_numbers(spelling):
 
 def test_yaml_1_1_surprises_do_not_apply():
     loaded = config("objects:\n  no: {shape: sphere}\n  7: {shape: sphere}\nsteps: 010\nseed: 1e3")
-    assert (list(loaded.objects), loaded.steps, loaded.seed) == (["no", "7"], 10, 1000)
+    assert list(loaded.objects) == ["no", "7"]
+    assert loaded.steps == 10
+    assert loaded.seed == 1000
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -48,7 +47,7 @@ def test_anchors_and_merge_keys():
     loaded = config(
         "objects:\n  a: &ball {shape: sphere, scale: 2}\n  b: {<<: *ball, scale: 3}\n  c: *ball"
     )
-    assert [placed.scale for placed in loaded.objects.values()] == [2, 3, 2]
+    assert [instance.scale for instance in loaded.objects.values()] == [2, 3, 2]
 
 
 def test_extends_merges_mappings_and_keeps_each_files_paths(tmp_path):
@@ -64,8 +63,13 @@ def test_extends_merges_mappings_and_keeps_each_files_paths(tmp_path):
     )
     loaded = load_experiment("mine/a.yaml").config
     a, b = loaded.objects.values()
-    assert (a.mesh, a.texture) == (str(tmp_path / "base/a.obj"), str(tmp_path / "mine/skin.png"))
-    assert (a.scale, a.color, b.mesh, b.shape, loaded.steps) == (2, None, None, "sphere", 5)
+    assert a.mesh == str(tmp_path / "base/a.obj")
+    assert a.texture == str(tmp_path / "mine/skin.png")
+    assert a.scale == 2
+    assert a.color is None
+    assert b.mesh is None
+    assert b.shape == "sphere"
+    assert loaded.steps == 5
 
 
 def test_a_linked_mesh_is_read_under_the_links_name():
@@ -76,7 +80,8 @@ def test_a_linked_mesh_is_read_under_the_links_name():
 def test_null_drops_an_inherited_key():
     loaded = load_experiment(PER_VERTEX).config
     assert list(loaded.parameters) == ["teapot.vertex_translation"]
-    assert (loaded.views.orbit, loaded.views.width) == (8, 512)
+    assert loaded.views.orbit == 8
+    assert loaded.views.width == 512
 
 
 def test_overrides_reach_lists_dotted_names_and_new_sections():
@@ -89,7 +94,9 @@ def test_overrides_reach_lists_dotted_names_and_new_sections():
         "render.samples=16",
     )
     camera = loaded.views[0].camera
-    assert (camera.fov, camera.position, loaded.render.samples) == (30, [0, 0, 5], 16)
+    assert camera.fov == 30
+    assert camera.position == [0, 0, 5]
+    assert loaded.render.samples == 16
     assert loaded.parameters["ball.translation"].init.tolist() == [1, 2, 3]
     assert loaded.parameters["ball.scale"].lr == 0.5
 
@@ -109,7 +116,9 @@ def test_a_dict_may_hold_paths_tuples_and_arrays_and_is_left_unchanged():
     }
     scene = load_scene(source, render={"samples": 1})
     assert scene.vertices("a").tolist() == [[1, 1, 1], [3, 1, 1], [1, 3, 1]]
-    assert (scene.width, scene.height, scene.settings.samples) == (8, 4, 1)
+    assert scene.width == 8
+    assert scene.height == 4
+    assert scene.settings.samples == 1
     assert list(source) == ["objects", "views"]
     assert source["objects"]["a"]["mesh"] == Path("a.obj")
 
@@ -190,7 +199,8 @@ def test_bad_input_gets_one_line_and_status_2_and_writes_nothing(text, message):
     write_png("red.png", (255, 0, 0))
     done = command("fit", write("a.yaml", text))
     assert message in done.stderr
-    assert (done.exit_code, done.stderr.count("\n")) == (2, 1)
+    assert done.exit_code == 2
+    assert done.stderr.count("\n") == 1
     assert not Path("results").exists()
 
 
@@ -212,10 +222,22 @@ def test_bad_overrides(argument, message):
     assert done.exit_code == 2
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["fit", "a.yaml"]])
-def test_help_and_config_errors_do_not_wait_for_torch(arguments):
-    write("a.yaml", FIT + "stepz: 3")
-    line = [sys.executable, "-X", "importtime", "-m", "rendopt", *arguments]
-    imported = subprocess.run(line, capture_output=True, text=True, check=False).stderr
-    assert "rendopt.cli" in imported
-    assert not re.search(r"\| +torch$", imported, re.MULTILINE)
+def test_a_file_past_the_limit_is_refused():
+    with Path("big.yaml").open("wb") as file:
+        file.truncate(17_000_000)
+    with pytest.raises(InputError, match="more than the limit"):
+        load_scene("big.yaml")
+
+
+@pytest.mark.parametrize(
+    ("given", "steps", "expected"),
+    [
+        ([300, 100], None, [300, 100]),
+        ([300, 100], 40, [30, 10]),
+        ([50, None, None], 150, [50, 50, 50]),
+        ([50, None], None, [50, 200]),
+    ],
+)
+def test_steps_are_shared_among_stages(given, steps, expected):
+    settings = {"stages": [{"steps": count} for count in given], "steps": steps}
+    assert load_experiment(TEAPOT_SCENE, settings=settings).config.stage_steps() == expected

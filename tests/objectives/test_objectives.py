@@ -11,7 +11,6 @@ from scipy.ndimage import gaussian_filter
 
 import rendopt
 from rendopt import load_mesh, load_scene, render, save_image
-from rendopt.config.experiment import load_experiment
 from rendopt.formats.export import write_obj
 from rendopt.objectives.fused import FusedLoss
 from rendopt.rendering.viewport import Viewport
@@ -45,7 +44,7 @@ def test_each_image_loss_places_the_teapot_alone(loss):
     assert result.parameters["teapot.translation"].norm() < 0.1
 
 
-def test_robust_losses_shrug_off_outliers():
+def test_robust_losses_ignore_outliers():
     view = {"camera": {"position": [0, 0, 1.5], "width": 48, "height": 48}, "image": "spots.png"}
     save_image("spots.png", torch.where(noise(48, 48, 1) < 0.2, 1, 0.2).expand(-1, -1, 3))
     source = {"objects": {"a": {"shape": "sphere"}}, "views": [view], "parameters": {"a.color": {}}}
@@ -58,10 +57,8 @@ def test_robust_losses_shrug_off_outliers():
 
 
 def test_keypoints_alone_recover_a_pose_from_far_away():
-    scene, chosen = (
-        load_scene(TEAPOT_SCENE, "render.device=cpu", views=[{"camera": CAMERA}]),
-        torch.arange(0, 8258, 900),
-    )
+    scene = load_scene(TEAPOT_SCENE, "render.device=cpu", views=[{"camera": CAMERA}])
+    chosen = torch.arange(0, 8258, 900)
     seen = (
         torch.cat([scene.vertices("teapot")[chosen], torch.ones(len(chosen), 1)], 1)
         @ Viewport.of(scene).projections[0].float().T
@@ -77,9 +74,8 @@ def test_keypoints_alone_recover_a_pose_from_far_away():
     result = rendopt.fit(
         TEAPOT_SCENE, views=[view], parameters=parameters, steps=400, out="run", progress=False
     )
-    assert (result.scene.vertices("teapot").cpu() - scene.vertices("teapot")).norm(
-        dim=1
-    ).mean() < 0.5
+    offsets = result.scene.vertices("teapot").cpu() - scene.vertices("teapot")
+    assert offsets.norm(dim=1).mean() < 0.5
 
 
 def test_a_normal_map_file_is_a_target():
@@ -103,7 +99,7 @@ def test_the_distance_prior_pulls_towards_the_start():
     ("kind", "shape"),
     [("vertex_translation", (8258, 3)), ("vertex_colors", (8258, 3)), ("texture", (16, 16, 3))],
 )
-def test_the_smoothness_prior_irons_out_noise(kind, shape):
+def test_the_smoothness_prior_removes_noise(kind, shape):
     options = {"init": noise(*shape)} | ({} if kind == "vertex_colors" else {"smoothing": 0})
     result = fit(
         TEAPOT_SCENE,
@@ -129,9 +125,8 @@ def test_any_function_can_be_a_loss():
         "size": {"function": lambda _, scene: (scene["a.scale"] - 2) ** 2, "weight": 3},
     }
     result = rendopt.fit("lab/a.yaml", views=SMALL, losses=losses, out="run", progress=False)
-    assert (result.first_loss, result.parameters["a.scale"].item()) == pytest.approx(
-        (3, 2), abs=0.01
-    )
+    assert result.first_loss == pytest.approx(3, abs=0.01)
+    assert result.parameters["a.scale"].item() == pytest.approx(2, abs=0.01)
     assert "<lambda>" in Path("run/config.yaml").read_text()
 
 
@@ -182,25 +177,14 @@ def test_stages_have_their_own_parameters_resolution_losses_and_steps():
     with Path("run/metrics.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [int(row["step"]) for row in rows] == list(range(111))
-    assert (rows[60]["color"], rows[61]["mask"], result.steps) == ("", "", 110)
-
-
-@pytest.mark.parametrize(
-    ("given", "steps", "expected"),
-    [
-        ([300, 100], None, [300, 100]),
-        ([300, 100], 40, [30, 10]),
-        ([50, None, None], 150, [50, 50, 50]),
-        ([50, None], None, [50, 200]),
-    ],
-)
-def test_steps_are_shared_among_stages(given, steps, expected):
-    settings = {"stages": [{"steps": own} for own in given], "steps": steps}
-    assert load_experiment(TEAPOT_SCENE, settings=settings).config.stage_steps() == expected
+    assert rows[60]["color"] == ""
+    assert rows[61]["mask"] == ""
+    assert result.steps == 110
 
 
 def test_a_random_batch_of_views_each_step(monkeypatch):
-    batches, plain = [], FusedLoss.__call__
+    batches = []
+    plain = FusedLoss.__call__
 
     def spy(fusion, viewport, views):
         batches.append(tuple(views))
@@ -213,7 +197,8 @@ def test_a_random_batch_of_views_each_step(monkeypatch):
     assert {len(batch) for batch in batches} == {3}
     assert len(set(batches)) > 90
     assert first.parameters["teapot.vertex_translation"].norm(dim=1).mean() < 1
-    assert first.final_loss == second.final_loss < 1e-3 * first.first_loss
+    assert first.final_loss == second.final_loss
+    assert first.final_loss < 1e-3 * first.first_loss
 
 
 def psnr(scene, texture):

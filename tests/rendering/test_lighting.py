@@ -1,4 +1,4 @@
-"""`lit` shading against closed forms, orthographic cameras, and shading of one's own."""
+"""`lit` shading against closed forms, orthographic cameras, and custom shading."""
 
 import math
 from dataclasses import replace
@@ -66,11 +66,12 @@ def sphere_directions(count=200_000):
 
 
 def test_harmonics_give_the_integral_of_their_radiance():
-    x, y, z = (ways := sphere_directions()).unbind(1)
+    directions = sphere_directions()
+    x, y, z = directions.unbind(1)
     basis = torch.stack([x * 0 + 1, y, z, x, x * y, y * z, 3 * z * z - 1, x * z, x * x - y * y], 1)
     basis /= (basis.square().mean(0) * 4 * math.pi).sqrt()
     coefficients, normals = noise(9, 3), torch.nn.functional.normalize(noise(5, 3) - 0.5)
-    expected = 4 * (normals @ ways.T).clamp_min(0) @ (basis @ coefficients) / len(ways)
+    expected = 4 * (normals @ directions.T).clamp_min(0) @ (basis @ coefficients) / len(directions)
     found = illuminate(
         [Light("harmonic", coefficients=coefficients)], torch.ones(5, 3), normals, normals
     )
@@ -91,11 +92,12 @@ def test_the_highlight_seen_head_on_has_gltfs_height(metalness):
 
 
 def test_a_white_metal_reflects_nearly_all_light_and_never_more():
-    ways, up = sphere_directions(), floats([0, 0, 1])
+    directions = sphere_directions()
+    up = floats([0, 0, 1])
     light = Light("directional", direction=floats([-0.6, 0, -0.8]))
-    gloss = Gloss(ways, floats(0.3), floats(1), floats(1))
+    gloss = Gloss(directions, floats(0.3), floats(1), floats(1))
     radiance = illuminate([light], torch.ones(3), up, up, gloss)[:, 0]
-    assert 0.97 < (radiance * ways[:, 2].clamp_min(0)).mean() * 4 * math.pi / 0.8 < 1
+    assert 0.97 < (radiance * directions[:, 2].clamp_min(0)).mean() * 4 * math.pi / 0.8 < 1
 
 
 def test_a_matte_object_stays_matte_beside_a_glossy_one():
@@ -128,8 +130,10 @@ def test_fragments_resolve_to_the_built_in_images(samples):
 def test_fragments_of_an_empty_view():
     scene = lit(scene_of(icosphere(), cameras=[camera((0, 0, 3), (0, 0, 9))]))
     shift = scene.leaf("a.translation")
-    (color := render(scene).color).sum().backward()
-    assert not color.any() and not shift.grad.any()
+    color = render(scene).color
+    color.sum().backward()
+    assert not color.any()
+    assert not shift.grad.any()
 
 
 def test_attributes_are_checked_and_differentiable():
@@ -160,7 +164,7 @@ def test_lit_gradients(teapot, make):
     assert case.error(4) < 0.03
 
 
-def test_ones_own_shading_gets_silhouette_gradients(teapot, monkeypatch):
+def test_custom_shading_gets_silhouette_gradients(teapot, monkeypatch):
     def toon(scene):
         fragments = rasterize(scene)
         height = fragments.interpolate(scene.objects["moved"].mesh.vertices[:, 1:2])
@@ -172,23 +176,27 @@ def test_ones_own_shading_gets_silhouette_gradients(teapot, monkeypatch):
     assert replace(gradients.rigid(teapot, 256), image=lambda image: image).error(4) < 0.03
 
 
-def flat_camera(position=(0, 0, -3), side=128):
+def orthographic_camera(position=(0, 0, -3), side=128):
     return Camera.looking(position, (0, 0, 0), width=side, height=side, extent=2.5)
 
 
 def test_an_orthographic_camera_ignores_distance_and_cuts_at_its_plane():
-    near, far = (render(scene_of(icosphere(3), cameras=[flat_camera((0, 0, z))])) for z in (2, 200))
+    near, far = (
+        render(scene_of(icosphere(3), cameras=[orthographic_camera((0, 0, z))])) for z in (2, 200)
+    )
     assert torch.equal(near.mask, far.mask)
     assert near.mask.mean().item() == pytest.approx(math.pi / 2.5**2, rel=0.01)
     assert far.depth[0, 64, 64].item() == pytest.approx(199, abs=0.01)
-    inside = render(scene_of(icosphere(3), cameras=[flat_camera((0, 0, 0.5))]))
+    inside = render(scene_of(icosphere(3), cameras=[orthographic_camera((0, 0, 0.5))]))
     assert inside.depth[0, 64, 64].item() == pytest.approx(1.5, abs=0.01)
 
 
 def test_orthographic_gradients(teapot):
-    turned = {"moved": SceneObject(gradients.in_unit_sphere(teapot))}
-    scene = Scene(turned, [flat_camera((1, 1, -3), 256)], RenderSettings(shading="normals"))
+    objects = {"moved": SceneObject(gradients.in_unit_sphere(teapot))}
+    scene = Scene(
+        objects, [orthographic_camera((1, 1, -3), 256)], RenderSettings(shading="normals")
+    )
     assert Case(scene, gradients.translate).error(4) < 0.03
     crossing = gradients.crossing(128)
-    crossing.scene = Scene(crossing.scene.objects, [flat_camera()])
+    crossing.scene = Scene(crossing.scene.objects, [orthographic_camera()])
     assert crossing.error(4) < 0.05

@@ -31,7 +31,7 @@ def fit_vertices(path, init, views, **settings):
 
 
 @pytest.mark.parametrize("scale", [1, 1e-3, 1e3])
-def test_the_teapot_slides_home_in_any_unit(scale):
+def test_the_teapots_translation_is_recovered_in_any_unit(scale):
     start = f"parameters.teapot.translation.init={[10 * scale, -10 * scale, 10 * scale]}"
     result = fit(TEAPOT_SCENE, f"objects.teapot.scale={scale}", start)
     assert result.parameters["teapot.translation"].norm() < 0.02 * scale
@@ -115,41 +115,23 @@ def test_seams_never_open(suffix, smoothing):
         assert trimesh.Trimesh(exported.vertices, exported.faces).is_watertight
 
 
-def test_a_hand_written_adam_loop_does_not_shred_the_teapot():
-    def flipped(**options):
-        scene = load_scene(PER_VERTEX, "render.device=cpu", views={"width": 96, "height": 96})
-        target = render(scene).color
-        shift = scene.leaf("teapot.vertex_translation", init=10.0, **options)
-        optimizer = torch.optim.Adam([shift], lr=0.5)
-        for _ in range(80):
-            optimizer.zero_grad()
-            (render(scene).color - target).square().mean().backward()
-            optimizer.step()
-        return flipped_share(scene.objects["teapot"].mesh, shift), shift.norm(dim=1).mean()
-
-    share, error = flipped()
-    assert share < 0.001
-    assert error < 1.0
-    assert flipped(smoothing=0)[0] > 0.05
-
-
-def turned(pose):
+def perturbed_pose(pose):
     motion = rotations.affine(rotations.as_matrix(floats([8, -6, 5])), floats([6, -5, 8]))
     return pose @ motion.to(pose)
 
 
-def degrees(found, truth):
-    """Between rotations, or poses. A pose that is over a quarter of a unit off counts as far."""
+def angle_error(found, truth):
+    """Degrees between rotations or poses, plus 180 if the translations are over 0.25 apart."""
     turn = (found - truth)[..., :3, :3].flatten(-2).norm(dim=-1).max() / 2**0.5
     return torch.rad2deg(turn) + 180 * ((found - truth)[..., :3, 3:].norm() > 0.25)
 
 
-def relative(found, truth):
+def relative_error(found, truth):
     return (found - truth).norm() / truth.norm()
 
 
-def heading(found, truth):
-    return relative(found / found.norm(), truth / truth.norm())
+def direction_error(found, truth):
+    return relative_error(found / found.norm(), truth / truth.norm())
 
 
 LIGHTS = {
@@ -168,33 +150,34 @@ LIGHTS = {
 
 
 @pytest.mark.parametrize(
-    ("name", "spoil", "error", "limit"),
+    ("name", "perturb", "error", "limit"),
     [
-        ("teapot.translation", lambda shift: shift + 15, relative, 0.002),
-        ("teapot.rotation", lambda _: [10, -15, 8], degrees, 0.1),
-        ("teapot.pose", turned, degrees, 0.1),
-        ("teapot.scale", lambda scale: scale * 1.25, relative, 0.001),
-        ("teapot.color", lambda color: 1 - color, relative, 0.02),
-        ("teapot.roughness", lambda _: 0.9, relative, 0.02),
-        ("teapot.metalness", lambda _: 0.9, relative, 0.02),
-        ("cameras.pose", turned, degrees, 0.1),
-        ("cameras.focal", lambda focal: focal * 0.8, relative, 0.005),
-        ("cameras.principal_point", lambda point: point + 9, relative, 0.001),
-        ("fill.intensity", lambda _: 0.6, relative, 0.02),
-        ("sun.intensity", lambda _: 0.3, relative, 0.02),
-        ("sun.direction", lambda _: [-0.5, -1, -0.5], heading, 0.02),
-        ("bulb.intensity", lambda own: own * 3, relative, 0.02),
-        ("bulb.position", lambda _: [40, 100, -260], relative, 0.02),
-        ("beam.intensity", lambda own: own / 3, relative, 0.02),
-        ("beam.position", lambda own: own + 40, relative, 0.02),
-        ("beam.direction", lambda _: [-0.2, 0, -1], heading, 0.02),
-        ("sky.coefficients", lambda _: 0.0, relative, 0.02),
+        ("teapot.translation", lambda shift: shift + 15, relative_error, 0.002),
+        ("teapot.rotation", lambda _: [10, -15, 8], angle_error, 0.1),
+        ("teapot.pose", perturbed_pose, angle_error, 0.1),
+        ("teapot.scale", lambda scale: scale * 1.25, relative_error, 0.001),
+        ("teapot.color", lambda color: 1 - color, relative_error, 0.02),
+        ("teapot.roughness", lambda _: 0.9, relative_error, 0.02),
+        ("teapot.metalness", lambda _: 0.9, relative_error, 0.02),
+        ("cameras.pose", perturbed_pose, angle_error, 0.1),
+        ("cameras.focal", lambda focal: focal * 0.8, relative_error, 0.005),
+        ("cameras.principal_point", lambda point: point + 9, relative_error, 0.001),
+        ("fill.intensity", lambda _: 0.6, relative_error, 0.02),
+        ("sun.intensity", lambda _: 0.3, relative_error, 0.02),
+        ("sun.direction", lambda _: [-0.5, -1, -0.5], direction_error, 0.02),
+        ("bulb.intensity", lambda intensity: intensity * 3, relative_error, 0.02),
+        ("bulb.position", lambda _: [40, 100, -260], relative_error, 0.02),
+        ("beam.intensity", lambda intensity: intensity / 3, relative_error, 0.02),
+        ("beam.position", lambda position: position + 40, relative_error, 0.02),
+        ("beam.direction", lambda _: [-0.2, 0, -1], direction_error, 0.02),
+        ("sky.coefficients", lambda _: 0.0, relative_error, 0.02),
     ],
 )
-def test_each_parameter_is_recovered_alone(name, spoil, error, limit):
+def test_each_parameter_is_recovered_alone(name, perturb, error, limit):
     """Per-vertex parameters and textures have tests of their own."""
     teapot = {"mesh": TEAPOT_MESH, "roughness": 0.4, "metalness": 0.3, "translation": [5, 0, 9]}
-    teapot |= {"color": [0.8, 0.3, 0.1]} if name == "teapot.color" else {}
+    if name == "teapot.color":
+        teapot["color"] = [0.8, 0.3, 0.1]
     lights = {
         key: light for key, light in LIGHTS.items() if key in ("sun", "fill", name.split(".")[0])
     }
@@ -206,10 +189,8 @@ def test_each_parameter_is_recovered_alone(name, spoil, error, limit):
         "render": {"shading": "lit"},
     }
     truth = load_scene(source)[name].cpu()
-    assert (
-        error(fit(source, parameters={name: {"init": spoil(truth)}}).parameters[name], truth)
-        < limit
-    )
+    result = fit(source, parameters={name: {"init": perturb(truth)}})
+    assert error(result.parameters[name], truth) < limit
 
 
 def test_parameters_are_recovered_together():
@@ -227,10 +208,9 @@ def test_parameters_are_recovered_together():
     result = fit(
         TEAPOT_SCENE, parameters={name: {"init": init} for name, init in starts.items()}, **settings
     )
-    assert (result.scene.vertices("teapot") - load_mesh(TEAPOT_MESH).vertices).norm(
-        dim=1
-    ).mean() < 0.1
-    assert relative(result.parameters["sun.intensity"], floats([1.5, 1, 0.5])) < 0.02
+    offsets = result.scene.vertices("teapot") - load_mesh(TEAPOT_MESH).vertices
+    assert offsets.norm(dim=1).mean() < 0.1
+    assert relative_error(result.parameters["sun.intensity"], floats([1.5, 1, 0.5])) < 0.02
 
 
 def test_vertex_colours_are_recovered():

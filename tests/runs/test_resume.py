@@ -56,7 +56,11 @@ CASES = {
             "stages": [
                 {"parameters": ["a.pose", "sun.intensity"], "steps": 14},
                 {
-                    "losses": {"color": 1, "distance": 0.1, "own": "tests.runs.test_resume:jitter"},
+                    "losses": {
+                        "color": 1,
+                        "distance": 0.1,
+                        "jitter": "tests.runs.test_resume:jitter",
+                    },
                     "steps": 16,
                 },
             ],
@@ -96,13 +100,13 @@ class Cut:
 
 
 @pytest.fixture
-def often(monkeypatch):
+def frequent_checkpoints(monkeypatch):
     monkeypatch.setattr(checkpoints, "MIN_SECONDS", 0)
     monkeypatch.setattr(checkpoints, "COST_RATIO", 0)
 
 
-def essence(out):
-    """All of a run folder that does not tell the time."""
+def reproducible_contents(out):
+    """Everything in a run folder that does not depend on the wall clock."""
     result = load_result(out)
     files = {p.relative_to(out).as_posix(): p for p in Path(out).rglob("[!.]*") if p.is_file()}
     timed = ("result.json", "report.html", "metrics.csv", "checkpoint.pt", "bop.csv")
@@ -115,7 +119,7 @@ def essence(out):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(case, often):
+def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(case, frequent_checkpoints):
     source = CASES[case]()
     steps = rendopt.fit(source, out="whole", progress=False).steps
     cuts = [steps // 5, steps // 2, steps - 3]
@@ -126,7 +130,7 @@ def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(case, often):
     seen = []
     resume("cut", progress=False, observers=[type("Log", (), {"observe": seen.append})])
     assert seen[0].index > steps // 5, "it went on from a checkpoint"
-    assert essence("cut") == essence("whole")
+    assert reproducible_contents("cut") == reproducible_contents("whole")
 
 
 def start(*arguments):
@@ -149,7 +153,8 @@ def test_a_run_survives_signals_at_random_moments():
         "render.device=cpu",
     )
     rendopt.fit(PER_VERTEX, *settings, out="whole", progress=False)
-    process, moments = start("fit", PER_VERTEX, *settings, "--out", "cut"), random.Random(0)
+    process = start("fit", PER_VERTEX, *settings, "--out", "cut")
+    moments = random.Random(0)
     table = Path("cut/metrics.csv")
     for how in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
         began = time.time_ns()
@@ -164,12 +169,15 @@ def test_a_run_survives_signals_at_random_moments():
             assert "rendopt resume cut" in errors
             assert result_json("cut")["status"] == "interrupted"
         process = start("resume", "cut")
-    assert (process.communicate()[0].split()[0], process.returncode) == ("Finished", 0)
-    assert essence("cut") == essence("whole")
+    assert process.communicate()[0].split()[0] == "Finished"
+    assert process.returncode == 0
+    assert reproducible_contents("cut") == reproducible_contents("whole")
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_whole(often, monkeypatch):
-    source, sync, calls = CASES["translation"](), os.fsync, []
+def test_a_full_disk_leaves_the_last_checkpoint_whole(frequent_checkpoints, monkeypatch):
+    source = CASES["translation"]()
+    sync = os.fsync
+    calls = []
 
     def filling(file):
         if len(calls) >= 6:
@@ -183,7 +191,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(often, monkeypatch):
             rendopt.fit(source, out="cut", progress=False)
     assert not list(Path("cut").glob(".*partial"))
     assert command("resume", "cut").exit_code == 0
-    assert essence("cut") == essence("whole")
+    assert reproducible_contents("cut") == reproducible_contents("whole")
 
 
 def test_a_run_without_a_checkpoint_starts_again():
@@ -195,7 +203,7 @@ def test_a_run_without_a_checkpoint_starts_again():
     with pytest.raises(InputError, match="no result yet"):
         load_result("cut")
     resume("cut", progress=False)
-    assert essence("cut") == essence("whole")
+    assert reproducible_contents("cut") == reproducible_contents("whole")
 
 
 @pytest.mark.parametrize("changed", ["a.obj", "a.mtl", "a.png"])

@@ -16,7 +16,7 @@ import yaml
 
 import rendopt
 from rendopt import InputError, load_mesh, load_scene
-from rendopt.objectives.objective import stages_of
+from rendopt.objectives.objective import ViewSampler, pyramid
 from rendopt.runs import folder
 from rendopt.runs.job import prepare
 
@@ -39,10 +39,13 @@ def test_the_main_job_reports_its_result(run):
     out, done = run
     assert done.exit_code == 0
     assert "teapot.translation = " in done.stdout
-    assert "loss" in done.stderr and "left" in done.stderr
+    assert "loss" in done.stderr
+    assert "left" in done.stderr
     record = result_json(out)
-    assert (record["format"], record["status"]) == (1, "converged")
-    assert 0 < record["steps"] < 200 and record["seconds"] > 0
+    assert record["format"] == 1
+    assert record["status"] == "converged"
+    assert 0 < record["steps"] < 200
+    assert record["seconds"] > 0
     assert record["loss"]["final"] < 1e-4 * record["loss"]["first"]
     fitted = np.load(out / "parameters.npz")["teapot.translation"]
     assert fitted == pytest.approx([1, 2, 3], abs=0.02)
@@ -64,7 +67,8 @@ def test_meshes_are_in_the_world_with_their_material(run):
 def test_pictures_show_the_difference_fading(run):
     frames = [iio.imread(path) for path in sorted((run[0] / "progress").glob("*.png"))]
     difference = [frame[40:-40, -288:-10].mean() for frame in frames]
-    assert difference[0] > 15 and difference[-1] < 0.5
+    assert difference[0] > 15
+    assert difference[-1] < 0.5
     assert np.array_equal(frames[0][:-40, :294], frames[-1][:-40, :294])
     assert iio.imread(run[0] / "progress.gif").shape[:3] == (len(frames), *frames[0].shape[:2])
     assert iio.imread(run[0] / "loss.png").std() > 10
@@ -115,15 +119,13 @@ def test_a_staged_fit_of_a_light_runs_again_to_the_same_result():
 def test_a_scene_is_fitted_through_its_own_leaves():
     scene = load_scene(TEAPOT_SCENE, *TINY)
     scene["teapot.texture"] = noise(16, 16, 3)
-    shift, turn = (
-        scene.leaf("teapot.vertex_translation", 5.0),
-        scene.leaf("teapot.rotation", [0, 5, 0]),
-    )
+    shift = scene.leaf("teapot.vertex_translation", 5.0)
+    rotation = scene.leaf("teapot.rotation", [0, 5, 0])
     result = rendopt.fit(scene, steps=8, progress=False)
     assert list(result.parameters) == ["teapot.vertex_translation", "teapot.rotation"]
     assert result.final_loss < result.first_loss / 2
     assert torch.equal(shift, result.parameters["teapot.vertex_translation"])
-    assert turn.any()
+    assert rotation.any()
     assert torch.equal(scene.vertices("teapot"), result.scene.vertices("teapot"))
     assert_repeats(result)
 
@@ -140,7 +142,8 @@ def test_an_earlier_run_is_never_overwritten():
     before = write("run/notes.txt", "mine")
     for verb in ("fit", "render"):
         done = command(verb, TEAPOT_SCENE, "--out", "run")
-        assert (done.exit_code, "never overwrites" in done.stderr) == (2, True)
+        assert done.exit_code == 2
+        assert "never overwrites" in done.stderr
     assert list(Path("run").iterdir()) == [before]
     with pytest.raises(InputError, match="cannot make the folder"):
         tiny_fit(out=before / "inside")
@@ -158,7 +161,8 @@ def test_a_start_out_of_view_fails_loudly():
     done = command(
         "fit", TEAPOT_SCENE, *TINY, "parameters.teapot.translation.init=[900, 0, 0]", "--out", "run"
     )
-    assert (done.exit_code, result_json("run")["status"]) == (1, "stuck")
+    assert done.exit_code == 1
+    assert result_json("run")["status"] == "stuck"
     assert "warning: the gradient of teapot.translation is all zero" in done.stderr
     assert "overlapping by only 0%" in done.stderr
 
@@ -184,10 +188,6 @@ def test_init_gives_files_that_run_and_overwrites_nothing():
     assert edited.read_text() == "my own"
 
 
-def test_version():
-    assert command("--version").stdout == f"rendopt {rendopt.__version__}\n"
-
-
 def test_pictures_are_written_off_the_loops_thread_and_their_errors_surface(monkeypatch):
     threads = set()
 
@@ -197,8 +197,10 @@ def test_pictures_are_written_off_the_loops_thread_and_their_errors_surface(monk
 
     monkeypatch.setattr("rendopt.reporting.views.sheet", sheet)
     done = command("fit", TEAPOT_SCENE, *TINY, "steps=3")
-    assert (done.exit_code, "No space left" in done.stderr) == (1, True)
-    assert threads and threading.current_thread() not in threads
+    assert done.exit_code == 1
+    assert "No space left" in done.stderr
+    assert threads
+    assert threading.current_thread() not in threads
 
 
 def tensor_bytes():
@@ -212,9 +214,12 @@ def test_memory_is_flat_from_step_to_step():
             if step.index in (20, 200):
                 self[step.index] = tensor_bytes()
 
-    job, meter = prepare(PER_VERTEX, [*TINY, "views.orbit=2"]), Meter()
-    objective = stages_of(job.scene, job.goals[0], coarse_to_fine=False)[-1].objective
-    rendopt.minimize(objective, job.parameters, steps=201, early_stop=False, observers=[meter])
+    job = prepare(PER_VERTEX, [*TINY, "views.orbit=2"])
+    meter = Meter()
+    levels = pyramid(job.scene, job.objectives[0], ViewSampler(2, None), coarse_to_fine=False)
+    rendopt.minimize(
+        levels[-1].loss, job.parameters, steps=201, early_stop=False, observers=[meter]
+    )
     assert meter[20] == meter[200]
 
 

@@ -1,77 +1,27 @@
-"""Lenses, views of several sizes, and cameras from data sets, through the renderer."""
+"""Views from data sets, held-out views, and fits through lenses and to views of several sizes."""
 
 import json
-from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
 import pytest
-import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-import rendopt
-from rendopt import InputError, Lens, load_scene, rasterize, render
+from rendopt import load_scene, render
 
+from ..camera_case import (
+    CAMERA,
+    DISTORTION,
+    TALL,
+    WIDE,
+    K,
+    R,
+    T,
+    centroid,
+    marker_scene,
+    opencv_projection,
+)
 from ..helpers import fit, write
-
-K = [[150, 0, 70.3], [0, 144, 47.8], [0, 0, 1]]
-R, T = Rotation.from_euler("xyz", [10, -15, 25], degrees=True).as_matrix(), np.array([0.1, 0, 3])
-CAMERA = {"K": K, "R": R, "t": T, "width": 128, "height": 96}
-DISTORTION = [-0.25, 0.08, 0.004, -0.006]
-SPOT = np.array([1.0, 0.05, 0.1])
-MARKER = {"dot": {"shape": "sphere", "scale": 0.06, "translation": SPOT}}
-
-
-def centroid(mask):
-    rows, columns = np.indices(mask.shape)
-    return [float((mask.numpy() * axis).sum() / mask.sum()) for axis in (columns, rows)]
-
-
-def by_hand(distortion, fisheye=False):
-    x, y, z = R @ SPOT + T
-    x, y = x / z, y / z
-    r2 = x * x + y * y
-    if fisheye:
-        angle = np.arctan(np.sqrt(r2))
-        gain = angle * np.polyval([*distortion[::-1], 1], angle**2) / np.sqrt(r2)
-        return (K @ np.array([gain * x, gain * y, 1]))[:2]
-    k1, k2, p1, p2 = distortion
-    gain = 1 + k1 * r2 + k2 * r2**2
-    u = x * gain + 2 * p1 * x * y + p2 * (r2 + 2 * x * x)
-    v = y * gain + p1 * (r2 + 2 * y * y) + 2 * p2 * x * y
-    return (K @ np.array([u, v, 1]))[:2]
-
-
-def marker(views):
-    return load_scene({"objects": MARKER, "views": views}, "render.samples=16")
-
-
-@pytest.mark.parametrize("fisheye", [False, True])
-def test_a_lens_moves_a_marker_as_opencv_says(fisheye):
-    scene = marker([{"camera": CAMERA | {"distortion": DISTORTION, "fisheye": fisheye}}])
-    expected = by_hand(DISTORTION, fisheye)
-    assert np.abs(expected - by_hand([0] * 4)).max() > 0.4
-    assert centroid(render(scene).mask[0]) == pytest.approx(expected, abs=0.1)
-    assert centroid(render(scene, width=64).mask[0]) == pytest.approx(expected / 2 - 0.25, abs=0.1)
-    fragments = rasterize(scene)
-    assert torch.allclose(fragments.resolve(fragments.albedo)[0], render(scene).color, atol=1e-5)
-
-
-def test_a_barrel_lens_is_filled_to_its_corners():
-    wall = {"wall": {"shape": "box", "scale": 9}}
-    scene = load_scene(
-        {"objects": wall, "views": [{"camera": CAMERA | {"distortion": DISTORTION}}]}
-    )
-    assert render(scene).mask.min() > 0.999
-
-
-@settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.lists(st.floats(-0.15, 0.15), min_size=4, max_size=4), st.booleans())
-def test_undistorting_inverts_distorting(numbers, fisheye):
-    lens, points = Lens(tuple(numbers), fisheye), torch.linspace(-0.4, 0.45, 12).view(6, 2).double()
-    assert torch.allclose(lens.undistort(lens.distort(points)), points, atol=1e-7)
 
 
 @pytest.mark.parametrize("distortion", [[0] * 4, DISTORTION])
@@ -89,10 +39,12 @@ def test_one_camera_in_each_format_gives_one_image(distortion):
     write("bop/scene_camera.json", json.dumps({"0": bop}))
     write("bop/camera.json", json.dumps({"width": 128, "height": 96}))
     forms = [[{"camera": CAMERA | {"distortion": distortion}}], {"colmap": "colmap"}]
-    forms += [{"transforms": "t.json"}, *[{"bop": "bop"}] * (not any(distortion))]
+    forms.append({"transforms": "t.json"})
+    if not any(distortion):  # BOP has no lens model.
+        forms.append({"bop": "bop"})
     for views in forms:
-        assert centroid(render(marker(views)).mask[0]) == pytest.approx(
-            by_hand(distortion), abs=0.1
+        assert centroid(render(marker_scene(views)).mask[0]) == pytest.approx(
+            opencv_projection(distortion), abs=0.1
         )
 
 
@@ -101,22 +53,8 @@ def test_a_data_set_replaces_an_inherited_orbit():
     frames = [{"file_path": "a", "transform_matrix": np.eye(4).tolist()}]
     write("data/t.json", json.dumps({"camera_angle_x": 1, "w": 9, "h": 7, "frames": frames}))
     scene = load_scene(write("data/a.yaml", "extends: ../base.yaml\nviews: {transforms: t.json}"))
-    assert (len(scene.cameras), scene.width) == (1, 9)
-
-
-WIDE = {"position": [0, 0, 2.5], "width": 48, "height": 24}
-TALL = {"position": [2.5, 0.5, 0], "width": 20, "height": 40}
-
-
-def test_smaller_views_are_padded_with_zeros():
-    scene = load_scene(
-        {"objects": {"a": {"shape": "sphere"}}, "views": [{"camera": WIDE}, {"camera": TALL}]}
-    )
-    both, wide, tall = (render(scene, views=views) for views in (None, [0], [1]))
-    assert [r.mask.shape for r in (both, wide, tall)] == [(2, 40, 48), (1, 24, 48), (1, 40, 20)]
-    assert torch.equal(both.depth[0, :24], wide.depth[0])
-    assert torch.equal(both.color[1, :, :20], tall.color[0])
-    assert both.mask.sum() == wide.mask.sum() + tall.mask.sum()
+    assert len(scene.cameras) == 1
+    assert scene.width == 9
 
 
 @pytest.mark.parametrize("batch", [None, 1])
@@ -149,24 +87,3 @@ def test_held_out_views_are_scored_and_not_fitted():
     result = fit(source, parameters={"a.color": {}})
     assert result.parameters["a.color"].tolist() == pytest.approx([0.2159] * 3, abs=1e-3)
     assert result.record["held_out"] == [{"view": 0, "psnr": pytest.approx(6.05, abs=0.05)}]
-
-
-def test_a_plain_background_gives_masks():
-    picture = np.full((40, 60, 3), [20, 160, 40], np.uint8)
-    picture[10:30, 15:45] = 200
-    picture[15:25, 20:25] = picture[10:20, 35] = picture[0, 0]  # A hole, and a crease.
-    picture[3, 3] = 255
-    iio.imwrite("a.png", picture)
-    source = {"objects": MARKER, "views": [{"camera": {"position": [0, 0, 3]}, "image": "a.png"}]}
-    job = rendopt.runs.job.prepare(source | {"background": {"closing": 1}})
-    assert job.frames[0].picture(0).mask.sum() == pytest.approx(600 - 50, abs=5)
-
-
-def test_a_render_past_the_limit_is_refused_before_it_allocates():
-    views = {"orbit": 300, "width": 4096, "height": 4096}
-    with pytest.raises(InputError, match="samples in one render"):
-        render(load_scene({"objects": MARKER, "views": views}))
-    with Path("big.yaml").open("wb") as file:
-        file.truncate(17_000_000)
-    with pytest.raises(InputError, match="more than the limit"):
-        load_scene("big.yaml")

@@ -41,7 +41,8 @@ def rms(result):
 def test_a_sphere_grows_arms_in_any_unit(unit):
     scales = f"objects.it.scale={unit / 2}", f"target.objects.it.scale={unit}"
     result = rendopt.fit(SHAPE, *scales, out="run", progress=False, **SMALL)
-    assert (rms(result) < 0.004 * unit, genus(mesh_of(result))) == (True, 0)
+    assert rms(result) < 0.004 * unit
+    assert genus(mesh_of(result)) == 0
     assert flipped_share(result.scene) < 0.001
     saved = np.load("run/parameters.npz")
     world = (saved["it.vertices"] + saved["it.vertex_translation"]) * unit / 2
@@ -137,12 +138,14 @@ def test_what_cannot_be_polished_is_refused(override, words):
 
 def test_a_ring_keeps_its_hole_from_the_hull():
     result = fit(CONFIGS / "hull.yaml", **SMALL)
-    assert (genus(mesh_of(result)), rms(result) < 0.005) == (1, True)
+    assert genus(mesh_of(result)) == 1
+    assert rms(result) < 0.005
 
 
 def test_a_mesh_is_simplified_to_its_budget():
     result = fit(CONFIGS / "simplify.yaml", **SMALL)
-    assert (300 < len(mesh_of(result).vertices) <= 400, rms(result) < 0.015) == (True, True)
+    assert 300 < len(mesh_of(result).vertices) <= 400
+    assert rms(result) < 0.015
     assert len(mesh_of(fit(CONFIGS / "simplify.yaml", **SMALL | {"steps": 1})).vertices) <= 400
 
 
@@ -156,7 +159,7 @@ def test_each_kind_of_target_shapes_a_mesh(losses, limit):
 
 
 def photographs(count=14, fov=38):
-    """Of the ring on green, so close that it leaves the frame. They have no masks."""
+    """Write photos of the ring on green, so close that it leaves the frame. Return the views."""
     turns, heights = np.arange(count) * 2.4, np.linspace(-0.9, 0.9, count)
     places = 3.3 * np.stack([np.sin(turns), heights, np.cos(turns)], 1)
     cameras = [
@@ -195,17 +198,17 @@ def test_photographs_go_in_and_a_textured_model_comes_out():
         **settings,
     )
     scores = result_json("run")["held_out"]
-    assert [(own["view"], own["iou"] > 0.96, own["psnr"] > 23) for own in scores] == [
-        (4, 1, 1),
-        (9, 1, 1),
-    ]
+    assert [score["view"] for score in scores] == [4, 9]
+    for score in scores:
+        assert score["iou"] > 0.96
+        assert score["psnr"] > 23
     model, truth = load_mesh("run/meshes/it.glb"), load_mesh(RING)
     assert model.textures[0].shape == (256, 256, 3)
-    pair = ((own.vertices.numpy(), own.faces.numpy()) for own in (model, truth))
+    pair = ((mesh.vertices.numpy(), mesh.faces.numpy()) for mesh in (model, truth))
     assert surface_distance(*pair)["rms"] < 0.02
     red = [
-        own.vertex_albedo()[torch.cdist(truth.vertices[::9], own.vertices).argmin(1), 0]
-        for own in (model, truth)
+        mesh.vertex_albedo()[torch.cdist(truth.vertices[::9], mesh.vertices).argmin(1), 0]
+        for mesh in (model, truth)
     ]
     assert torch.corrcoef(torch.stack(red))[0, 1] > 0.9, "the stripes are where they belong"
 
@@ -223,13 +226,12 @@ def test_a_textured_start_keeps_its_colours_and_old_leaves_are_let_go():
     )
     old = scene.leaf("it.vertex_translation", 0.01)
     result = fit(scene, steps=30)
-    mesh, new = mesh_of(result), result.scene.leaves["it.vertex_translation"]
-    assert (new.is_leaf, new.requires_grad, len(new) != len(old), (old != 0.01).any()) == (
-        True,
-        True,
-        True,
-        False,
-    )
+    mesh = mesh_of(result)
+    new = result.scene.leaves["it.vertex_translation"]
+    assert new.is_leaf
+    assert new.requires_grad
+    assert len(new) != len(old)
+    assert not (old != 0.01).any()
     assert mesh.colors[mesh.vertices[:, 0] > 0.4, 0].min() > 0.9
     assert mesh.colors[mesh.vertices[:, 0] < -0.2, 0].max() < 0.1
 
@@ -240,7 +242,8 @@ def test_a_mesh_that_collapses_stops_the_run_and_the_last_good_one_is_kept():
         "target.objects.it.translation=[0, 0, 0]",
     )
     result = rendopt.fit(SHAPE, *away, out="run", progress=False, **SMALL)
-    assert (result.status, "'it' has collapsed" in result.message) == ("failed", True)
+    assert result.status == "failed"
+    assert "'it' has collapsed" in result.message
     assert trimesh.load("run/meshes/it.obj").is_volume
 
 
