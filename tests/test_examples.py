@@ -22,6 +22,7 @@ def example(name):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))
 
 
+@pytest.mark.slow
 def test_latent_inversion():
     assert max(example("latent_inversion")["main"]().values()) < 0.02
 
@@ -46,7 +47,7 @@ def test_a_frozen_generator_is_left_as_it_was():
     assert (generator[0].weight.grad == 1).all()
 
 
-@pytest.mark.parametrize("exported", [False, True])
+@pytest.mark.parametrize("exported", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_model_named_in_yaml(exported):
     file, overrides = EXAMPLES / "latent_texture.yaml", []
     if exported:
@@ -76,6 +77,7 @@ def test_learned_updater():
     assert found["error on new goals"] < 0.01
 
 
+@pytest.mark.slow
 def test_bounded_goal():
     for name, found in example("bounded_goal")["main"]().items():
         assert found["status"] == "stopped"
@@ -86,6 +88,7 @@ def test_bounded_goal():
         assert Path(f"results/bounded_goal/{name}.png").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "limit"), [("1_first_fit", 0.02), ("2_your_own_loop", 1), ("3_models", 0.02)]
 )
@@ -103,6 +106,7 @@ def test_notebooks_run_with_a_cell_repeated(name, limit):
         assert "step 0," not in shown[0].data["text/html"]
 
 
+@pytest.mark.slow
 def test_interrupting_a_kernel_returns_the_result_so_far():
     manager, client = start_new_kernel()
     updates, texts = threading.Semaphore(0), []

@@ -53,6 +53,7 @@ def test_the_manual_has_the_schemas_tables():
     assert [name for name in sections if name not in markers] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "file",
     [

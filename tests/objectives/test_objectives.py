@@ -182,6 +182,7 @@ def test_stages_have_their_own_parameters_resolution_losses_and_steps():
     assert result.steps == 110
 
 
+@pytest.mark.slow
 def test_a_random_batch_of_views_each_step(monkeypatch):
     batches = []
     plain = FusedLoss.__call__
@@ -207,6 +208,7 @@ def psnr(scene, texture):
     return -10 * (render(scene).color - truth.color)[truth.mask > 0].square().mean().log10()
 
 
+@pytest.mark.slow
 def test_a_large_texture_from_small_views_has_no_speckle_up_close():
     x, y = torch.meshgrid(*[torch.linspace(0, 6.28, 256)] * 2, indexing="ij")
     save_image(

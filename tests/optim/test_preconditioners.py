@@ -1,5 +1,6 @@
 """The preconditioner that a leaf brings to an optimiser of the user's."""
 
+import pytest
 import torch
 
 from rendopt import load_scene, render
@@ -7,6 +8,7 @@ from rendopt import load_scene, render
 from ..helpers import PER_VERTEX, flipped_share
 
 
+@pytest.mark.slow
 def test_a_hand_written_adam_loop_does_not_shred_the_teapot():
     def flipped(**options):
         scene = load_scene(PER_VERTEX, "render.device=cpu", views={"width": 96, "height": 96})

@@ -86,7 +86,9 @@ def test_a_centred_square_is_symmetric(samples):
     assert torch.equal(mask, mask.flip(1))
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 5))]
+)
 @pytest.mark.parametrize("snap", [0.25, 0.5, 1, None])
 def test_each_sample_falls_in_exactly_one_triangle(seed, snap):
     """Snapping puts vertices and edges exactly on sample centres."""

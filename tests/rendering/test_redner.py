@@ -123,6 +123,7 @@ class TestAgreement:
         assert (ours.premultiplied_depth - theirs.premultiplied_depth).abs().mean() < 0.5 * scale
         assert (centroid(ours.mask) - centroid(theirs.mask)).abs().max() < 0.1
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("size", "scale"), [((256, 192), 1), ((192, 256), 1), ((256, 192), 1e-6)]
     )
@@ -140,6 +141,7 @@ class TestAgreement:
         first, *others = (gradient(size) for size in [(128, 96), (96, 200), (160, 160)])
         assert others == pytest.approx([first] * 2, abs=1e-4)
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("shading", ["normals", "lit"])
     def test_shaded_gradients_where_no_surfaces_cross(self, shading):
         """redner samples no edge where two surfaces cut each other, as the teapot's parts do."""
@@ -154,6 +156,7 @@ class TestAgreement:
         with pytest.raises(rendopt.InputError, match="no edge gradients"):
             render(scene)
 
+    @pytest.mark.slow
     def test_gradients_are_unbiased_at_the_default_sample_count(self):
         """redner's own default is off by a fifth on this case."""
         triangle = rendopt.Mesh(
@@ -289,11 +292,12 @@ class TestWorker:
         torch.testing.assert_close(torch.autograd.grad(rendering.color.sum(), color), first)
         assert first[0].tolist() == pytest.approx([rendering.mask.sum().item()] * 3, rel=0.02)
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("signal_number", "message"),
         [
             (signal.SIGKILL, "crashed (SIGKILL"),
-            pytest.param(signal.SIGSTOP, "hung", marks=pytest.mark.slow),
+            (signal.SIGSTOP, "hung"),
         ],
     )
     def test_a_crash_or_hang_keeps_the_last_good_state(self, signal_number, message, monkeypatch):
@@ -316,6 +320,7 @@ class TestWorker:
         assert Path("run/progress.gif").exists()
         assert signalled[0].poll() is not None
 
+    @pytest.mark.slow
     def test_a_render_that_takes_too_long_is_stopped(self, monkeypatch):
         scene = on_redner(teapot(512, 512), 4096)
         render(on_redner(scene_of(quad())))

@@ -30,7 +30,7 @@ def fit_vertices(path, init, views, **settings):
     return fit(source, views=views, **settings).parameters["a.vertex_translation"]
 
 
-@pytest.mark.parametrize("scale", [1, 1e-3, 1e3])
+@pytest.mark.parametrize("scale", [1, 1e-3, pytest.param(1e3, marks=pytest.mark.slow)])
 def test_the_teapots_translation_is_recovered_in_any_unit(scale):
     start = f"parameters.teapot.translation.init={[10 * scale, -10 * scale, 10 * scale]}"
     result = fit(TEAPOT_SCENE, f"objects.teapot.scale={scale}", start)
@@ -42,12 +42,14 @@ def test_fifty_steps_are_enough_for_the_teapot():
     assert fit(TEAPOT_SCENE, steps=50).parameters["teapot.translation"].norm() < 0.02
 
 
+@pytest.mark.slow
 def test_the_shipped_per_vertex_fit():
     shift = fit(PER_VERTEX).parameters["teapot.vertex_translation"]
     assert shift.norm(dim=1).mean() < 1.0
     assert flipped_share(load_mesh(TEAPOT_MESH), shift) < 0.001
 
 
+@pytest.mark.slow
 def test_a_bend_that_no_rigid_motion_explains():
     teapot = load_mesh(TEAPOT_MESH)
     bent = teapot.vertices + bend(teapot.vertices)
@@ -59,6 +61,7 @@ def test_a_bend_that_no_rigid_motion_explains():
     assert flipped_share(teapot, result.parameters["teapot.vertex_translation"]) < 0.001
 
 
+@pytest.mark.slow
 def test_a_mesh_of_more_than_43_380_vertices():
     ring = trimesh.creation.torus(70, 30, major_sections=300, minor_sections=150)
     colors = 0.5 + 0.5 * np.sin(ring.vertices / 8)
@@ -149,50 +152,69 @@ LIGHTS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "perturb", "error", "limit"),
-    [
-        ("teapot.translation", lambda shift: shift + 15, relative_error, 0.002),
-        ("teapot.rotation", lambda _: [10, -15, 8], angle_error, 0.1),
-        ("teapot.pose", perturbed_pose, angle_error, 0.1),
-        ("teapot.scale", lambda scale: scale * 1.25, relative_error, 0.001),
-        ("teapot.color", lambda color: 1 - color, relative_error, 0.02),
-        ("teapot.roughness", lambda _: 0.9, relative_error, 0.02),
-        ("teapot.metalness", lambda _: 0.9, relative_error, 0.02),
-        ("cameras.pose", perturbed_pose, angle_error, 0.1),
-        ("cameras.focal", lambda focal: focal * 0.8, relative_error, 0.005),
-        ("cameras.principal_point", lambda point: point + 9, relative_error, 0.001),
-        ("fill.intensity", lambda _: 0.6, relative_error, 0.02),
-        ("sun.intensity", lambda _: 0.3, relative_error, 0.02),
-        ("sun.direction", lambda _: [-0.5, -1, -0.5], direction_error, 0.02),
-        ("bulb.intensity", lambda intensity: intensity * 3, relative_error, 0.02),
-        ("bulb.position", lambda _: [40, 100, -260], relative_error, 0.02),
-        ("beam.intensity", lambda intensity: intensity / 3, relative_error, 0.02),
-        ("beam.position", lambda position: position + 40, relative_error, 0.02),
-        ("beam.direction", lambda _: [-0.2, 0, -1], direction_error, 0.02),
-        ("sky.coefficients", lambda _: 0.0, relative_error, 0.02),
-    ],
-)
-def test_each_parameter_is_recovered_alone(name, perturb, error, limit):
-    """Per-vertex parameters and textures have tests of their own."""
+PERTURBATIONS = [
+    ("teapot.translation", lambda shift: shift + 15, relative_error, 0.002),
+    ("teapot.rotation", lambda _: [10, -15, 8], angle_error, 0.1),
+    ("teapot.pose", perturbed_pose, angle_error, 0.1),
+    ("teapot.scale", lambda scale: scale * 1.25, relative_error, 0.001),
+    ("teapot.color", lambda color: 1 - color, relative_error, 0.02),
+    ("teapot.roughness", lambda _: 0.9, relative_error, 0.02),
+    ("teapot.metalness", lambda _: 0.9, relative_error, 0.02),
+    ("cameras.pose", perturbed_pose, angle_error, 0.1),
+    ("cameras.focal", lambda focal: focal * 0.8, relative_error, 0.005),
+    ("cameras.principal_point", lambda point: point + 9, relative_error, 0.001),
+    ("fill.intensity", lambda _: 0.6, relative_error, 0.02),
+    ("sun.intensity", lambda _: 0.3, relative_error, 0.02),
+    ("sun.direction", lambda _: [-0.5, -1, -0.5], direction_error, 0.02),
+    ("bulb.intensity", lambda intensity: intensity * 3, relative_error, 0.02),
+    ("bulb.position", lambda _: [40, 100, -260], relative_error, 0.02),
+    ("beam.intensity", lambda intensity: intensity / 3, relative_error, 0.02),
+    ("beam.position", lambda position: position + 40, relative_error, 0.02),
+    ("beam.direction", lambda _: [-0.2, 0, -1], direction_error, 0.02),
+    ("sky.coefficients", lambda _: 0.0, relative_error, 0.02),
+]
+"""A parameter, what gives its start from the truth, a measure of error, and the limit on that."""
+
+
+def lit_teapot(name, side):
+    """A glossy teapot in four views, with the lights that the parameter `name` needs."""
     teapot = {"mesh": TEAPOT_MESH, "roughness": 0.4, "metalness": 0.3, "translation": [5, 0, 9]}
     if name == "teapot.color":
         teapot["color"] = [0.8, 0.3, 0.1]
     lights = {
         key: light for key, light in LIGHTS.items() if key in ("sun", "fill", name.split(".")[0])
     }
-    views = {"orbit": 4, "width": 128, "height": 128, "elevation": [30, -30, -30, 30]}
-    source = {
+    views = {"orbit": 4, "width": side, "height": side, "elevation": [30, -30, -30, 30]}
+    return {
         "objects": {"teapot": teapot},
         "lights": lights,
         "views": views,
         "render": {"shading": "lit"},
     }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "perturb", "error", "limit"), PERTURBATIONS)
+def test_each_parameter_is_recovered_alone(name, perturb, error, limit):
+    """Per-vertex parameters and textures have tests of their own."""
+    source = lit_teapot(name, 128)
     truth = load_scene(source)[name].cpu()
     result = fit(source, parameters={name: {"init": perturb(truth)}})
     assert error(result.parameters[name], truth) < limit
 
 
+@pytest.mark.parametrize(
+    ("name", "perturb"), [row[:2] for row in PERTURBATIONS if row[0] != "teapot.pose"]
+)
+def test_a_short_fit_of_each_parameter_lowers_the_loss(name, perturb):
+    """An object's pose goes to the pose solver, which has quick tests of its own."""
+    source = lit_teapot(name, 32)
+    start = perturb(load_scene(source)[name].cpu())
+    result = fit(source, parameters={name: {"init": start}}, steps=20)
+    assert result.final_loss < 0.85 * result.first_loss
+
+
+@pytest.mark.slow
 def test_parameters_are_recovered_together():
     settings = {
         "views": {"orbit": 4} | SMALL,

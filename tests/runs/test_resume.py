@@ -87,6 +87,8 @@ CASES = {
         "stages": [{"steps": 25}, {"polish": True}],
     },
 }
+QUICK_CASES = ("translation", "objects")
+"""The other kinds of run are resumed in the quick set too, from stored folders."""
 
 
 class Cut:
@@ -118,7 +120,10 @@ def reproducible_contents(out):
     )
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case",
+    [case if case in QUICK_CASES else pytest.param(case, marks=pytest.mark.slow) for case in CASES],
+)
 def test_an_interrupted_run_ends_bit_for_bit_as_an_unbroken_one(case, frequent_checkpoints):
     source = CASES[case]()
     steps = rendopt.fit(source, out="whole", progress=False).steps
@@ -144,6 +149,7 @@ def wait_for(condition, process):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="it sends signals")
 def test_a_run_survives_signals_at_random_moments():
     settings = (
@@ -194,6 +200,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(frequent_checkpoints, monk
     assert reproducible_contents("cut") == reproducible_contents("whole")
 
 
+@pytest.mark.slow
 def test_a_run_without_a_checkpoint_starts_again():
     source = CASES["translation"]()
     rendopt.fit(source, out="whole", progress=False)

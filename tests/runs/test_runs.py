@@ -42,7 +42,7 @@ def test_the_main_job_reports_its_result(run):
     assert "loss" in done.stderr
     assert "left" in done.stderr
     record = result_json(out)
-    assert record["format"] == 1
+    assert record["format"] == 2
     assert record["status"] == "converged"
     assert 0 < record["steps"] < 200
     assert record["seconds"] > 0
@@ -177,12 +177,18 @@ def test_render_shows_the_start_without_fitting():
     assert not Path("look/result.json").exists()
 
 
-def test_init_gives_files_that_run_and_overwrites_nothing():
+@pytest.mark.slow
+def test_init_gives_files_that_run():
     assert command("init", "mine").exit_code == 0
     files = sorted(Path("mine").glob("*/*.yaml"))
     assert len(files) >= 2
     for file in files:
         assert load_scene(file).objects
+
+
+def test_init_overwrites_nothing():
+    assert command("init", "mine").exit_code == 0
+    assert load_scene("mine/scenes/teapot.yaml").objects
     edited = write("mine/scenes/teapot.yaml", "my own")
     assert command("init", "mine").exit_code == 2
     assert edited.read_text() == "my own"
@@ -208,6 +214,7 @@ def tensor_bytes():
     return sum(o.untyped_storage().nbytes() for o in gc.get_objects() if type(o) is torch.Tensor)
 
 
+@pytest.mark.slow
 def test_memory_is_flat_from_step_to_step():
     class Meter(dict):
         def observe(self, step):
@@ -223,14 +230,15 @@ def test_memory_is_flat_from_step_to_step():
     assert meter[20] == meter[200]
 
 
-def test_repeated_fits_leave_nothing_behind():
+@pytest.mark.parametrize("count", [2, pytest.param(20, marks=pytest.mark.slow)])
+def test_repeated_fits_leave_nothing_behind(count):
     source = {
         "objects": {"a": {"shape": "sphere"}},
         "parameters": {"a.vertex_translation": {"init": 0.1}},
     }
     tiny_fit(source, steps=2)
     before, threads = tensor_bytes(), threading.active_count()
-    scenes = [weakref.ref(tiny_fit(source, steps=2).scene) for _ in range(20)]
+    scenes = [weakref.ref(tiny_fit(source, steps=2).scene) for _ in range(count)]
     assert tensor_bytes() == before
     assert not any(scene() for scene in scenes)
     assert threading.active_count() == threads

@@ -60,6 +60,7 @@ def test_an_interrupted_run_goes_on_from_its_checkpoint(stored):
     assert_ends_as_the_unbroken_run(result, stored)
 
 
+@pytest.mark.slow
 def test_a_migrated_run_can_be_interrupted_again(monkeypatch):
     monkeypatch.setattr(checkpoints, "MIN_SECONDS", 0)
     monkeypatch.setattr(checkpoints, "COST_RATIO", 0)

@@ -55,9 +55,8 @@ def test_whichever_files_there_are_give_the_pose(kinds):
     assert error(result.poses["pot"]) < 1
 
 
-@pytest.mark.parametrize(
-    "kinds", [("image", "mask"), pytest.param(("image", "depth"), marks=slow)], ids="+".join
-)
+@slow
+@pytest.mark.parametrize("kinds", [("image", "mask"), ("image", "depth")], ids="+".join)
 def test_a_third_of_the_object_may_be_hidden(kinds):
     result = aligned([only(photograph(HIDDEN), *kinds)])
     assert result.status == "converged"
@@ -150,7 +149,9 @@ def test_of_equal_poses_the_one_nearest_the_start_is_kept():
     assert np.degrees(Rotation.from_matrix(found[:3, :3] / 60).magnitude()) < 25
 
 
-@pytest.mark.parametrize("masks", ["separate", "shared", pytest.param("none", marks=slow)])
+@pytest.mark.parametrize(
+    "masks", ["separate", pytest.param("shared", marks=slow), pytest.param("none", marks=slow)]
+)
 def test_two_objects_that_hide_each_other(masks):
     back = pose((-170, -40, 0), (-70, -35, 720))
     view = photograph({"pot": placed(TRUTH), "back": placed(back)})
@@ -261,6 +262,7 @@ def test_the_pose_is_in_the_units_of_the_input(unit):
     assert error(found) < 0.3
 
 
+@slow
 def test_a_rendered_target_is_found_from_any_rotation():
     written = {"objects": {"pot": TEAPOT}, "views": {"width": 96, "height": 96}}
     result = rendopt.fit(

@@ -37,7 +37,7 @@ def rms(result):
     return result.record["objects"]["it"]["surface_distance"]["rms"]
 
 
-@pytest.mark.parametrize("unit", [1, 1e3])
+@pytest.mark.parametrize("unit", [1, pytest.param(1e3, marks=pytest.mark.slow)])
 def test_a_sphere_grows_arms_in_any_unit(unit):
     scales = f"objects.it.scale={unit / 2}", f"target.objects.it.scale={unit}"
     result = rendopt.fit(SHAPE, *scales, out="run", progress=False, **SMALL)
@@ -136,6 +136,7 @@ def test_what_cannot_be_polished_is_refused(override, words):
         rendopt.fit(SHAPE, override, stages=[{}, {"polish": True}], **TINY)
 
 
+@pytest.mark.slow
 def test_a_ring_keeps_its_hole_from_the_hull():
     result = fit(CONFIGS / "hull.yaml", **SMALL)
     assert genus(mesh_of(result)) == 1
@@ -149,6 +150,7 @@ def test_a_mesh_is_simplified_to_its_budget():
     assert len(mesh_of(fit(CONFIGS / "simplify.yaml", **SMALL | {"steps": 1})).vertices) <= 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("losses", "limit"),
     [({"mask": 1}, 0.03), ({"depth": 1, "mask": 1}, 0.012), ({"normal": 1}, 0.008)],
@@ -182,6 +184,7 @@ def photographs(count=14, fov=38):
     return [{"camera": camera, "image": f"{k}.png"} for k, camera in enumerate(cameras)]
 
 
+@pytest.mark.slow
 def test_photographs_go_in_and_a_textured_model_comes_out():
     settings = {
         "views": photographs(),
@@ -211,6 +214,16 @@ def test_photographs_go_in_and_a_textured_model_comes_out():
         for mesh in (model, truth)
     ]
     assert torch.corrcoef(torch.stack(red))[0, 1] > 0.9, "the stripes are where they belong"
+
+
+def test_a_short_fit_to_photographs_bakes_a_texture():
+    settings = {"views": {"orbit": 6, "width": 40, "height": 40}, "bake": {"size": 32}}
+    budget = "parameters.it.vertex_translation.max_vertices=300"
+    file = CONFIGS / "photographs.yaml"
+    rendopt.fit(file, budget, steps=30, out="run", progress=False, **settings)
+    (texture,) = load_mesh("run/meshes/it.glb").textures
+    assert texture.shape == (32, 32, 3)
+    assert texture[..., 0].std() > 0.02
 
 
 def test_a_textured_start_keeps_its_colours_and_old_leaves_are_let_go():
