@@ -2,8 +2,9 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from .inputs import note
@@ -21,8 +22,24 @@ class RendoptWarning(UserWarning):
     """Something is probably not as the user meant, but the work can go on."""
 
 
+_LISTENERS: ContextVar[tuple[Callable[[str], None], ...]] = ContextVar("listeners", default=())
+
+
 def warn(message: str) -> None:
+    """Issue a `RendoptWarning`, and tell those who are `listening`."""
+    for listener in _LISTENERS.get():
+        listener(message)
     warnings.warn(message, RendoptWarning, stacklevel=3)
+
+
+@contextmanager
+def listening(listener: Callable[[str], None]) -> Iterator[None]:
+    """Call a function with each warning inside, even one that Python's filters do not show."""
+    token = _LISTENERS.set((*_LISTENERS.get(), listener))
+    try:
+        yield
+    finally:
+        _LISTENERS.reset(token)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

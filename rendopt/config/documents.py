@@ -15,7 +15,7 @@ from .view_schema import VIEW_SETS
 from .yaml_text import Keys, parse
 
 PATH_KEYS = {"mesh", "texture", "image", "mask", "depth", "normal", "init", "code"}
-PATH_KEYS |= {"images", "masks", *VIEW_SETS}
+PATH_KEYS |= {"ignore", "images", "masks", *VIEW_SETS}
 """Text under these keys, and under `values` and `masks`, names a file or a folder."""
 
 ALTERNATIVES = {"mesh": "shape", "shape": "mesh", "color": "texture", "texture": "color"}

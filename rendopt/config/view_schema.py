@@ -1,6 +1,6 @@
 """The typed schema of a file's `views`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
@@ -8,6 +8,10 @@ from . import fields
 from .fields import AtLeastOne, Count, File, Positive, Section, Side, Vector, key
 
 SIZE = "By default, that of the view's files"
+MASK_KIND = (
+    "What the masks are: `outline` if white is the objects, or `ignore` if black only marks pixels "
+    "to leave out. By default, what they plainly are"
+)
 
 
 class MatrixCamera(Section):
@@ -61,6 +65,7 @@ class ViewConfig(Section):
     masks: dict[str, fields.Files] | None = key(
         None, "In place of `mask`: one for each object, by name"
     )
+    ignore: fields.Files | None = key(None, "White where the view's pixels say nothing")
     depth: fields.Files | None = key(None, "The target depth")
     depth_scale: Positive = key(1.0, "Scene units for one unit in the depth file")
     normal: fields.Files | None = key(None, "The target's world normals")
@@ -98,12 +103,14 @@ class ColmapViews(Section):
     masks: fields.Folder | None = key(
         None, "Where their masks are, if not in the project's `masks`"
     )
+    mask_kind: Literal["outline", "ignore"] | None = key(None, MASK_KIND)
 
 
 class TransformsViews(Section):
     """The cameras and pictures of a NeRF or nerfstudio data set."""
 
     transforms: File = key(..., "Its `transforms.json`")
+    mask_kind: Literal["outline", "ignore"] | None = key(None, MASK_KIND)
 
 
 class BopViews(Section):

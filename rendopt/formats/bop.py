@@ -81,6 +81,8 @@ def read_bop(
             camera = make_camera(entry.numbers("cam_K", 9).reshape(3, 3), R, t, size)
             scale = entry.positive("depth_scale") if depth else 1.0
         view = View(camera, f"{im_id:06d}", image, depth=depth, depth_scale=scale, masks=masks)
+        if not any_file:
+            view = replace(view, missing_image=folder / "rgb" / f"{im_id:06d}.png")
         views.append(replace(view, frame=None if static else im_id, bop_ids=(scene_id, im_id)))
     return check_sizes(views)
 

@@ -1,8 +1,10 @@
 """What the readers of camera sets share: checked access to JSON, and checked cameras."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,8 +16,12 @@ from ..errors import InputError, reading
 from ..geometry.topology import Floats
 from ..scene.camera import Camera
 from ..scene.lens import Lens
-from .images import image_size
+from .images import image_size, read_mask
+from .masks import MaskKind, kind_of_set
 from .views import View
+
+EXAMINED_MASKS = 9
+"""So many of a set's masks, evenly spread, are read to tell which kind they are."""
 
 
 @contextmanager
@@ -106,6 +112,29 @@ def make_camera(K: Any, R: Any, t: Any, size: Sequence[float], lens: Lens | None
         raise InputError(f"an image cannot be {size[0]:g}x{size[1]:g} pixels")
     limits.check_pixels(width, height)
     return Camera(K, R, t, width, height, lens=lens)
+
+
+def with_masks_as(views: list[View], kind: MaskKind | None) -> list[View]:
+    """Return a COLMAP or nerfstudio set's views, with their masks taken as being of one kind.
+
+    In both programs black means "ignore", and white is the objects' outline only in some sets.
+
+    Raises:
+        InputError: No kind is given, and the masks do not show theirs.
+    """
+    if not (paths := [view.mask for view in views if view.mask]):
+        return views
+    if kind is None:
+        examined = paths[:: math.ceil(len(paths) / EXAMINED_MASKS)]
+        kind = kind_of_set([read_mask(path, upright=False).numpy() > 0.5 for path in examined])
+    if kind is None:
+        raise InputError(
+            f"cannot tell what masks such as {paths[0]} mean: add `mask_kind: outline` if white is "
+            "the objects, or `mask_kind: ignore` if black only marks pixels to leave out"
+        )
+    if kind == "outline":
+        return views
+    return [replace(view, mask=None, usable=view.mask) for view in views]
 
 
 def check_sizes(views: list[View]) -> list[View]:

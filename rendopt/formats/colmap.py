@@ -4,7 +4,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -112,7 +112,13 @@ def read_colmap(
     image_files = _files(cameras_file.parent, images, "images", names)
     mask_files = _files(cameras_file.parent, masks, "masks", names)
     rows = zip(entries, image_files, mask_files, strict=True)
-    return check_sizes([entry.view(cameras, image, mask) for entry, image, mask in rows])
+    views = [entry.view(cameras, image, mask) for entry, image, mask in rows]
+    # A model always has names. With masks and no folder of photos, it is a set of silhouettes.
+    photos = _project_folder(cameras_file.parent, "images")
+    if not image_files[0] and (photos or not mask_files[0]):
+        missing = [(photos or Path("images")) / name for name in names]
+        views = [replace(v, missing_image=path) for v, path in zip(views, missing, strict=True)]
+    return check_sizes(views)
 
 
 def _find_cameras(folder: Path) -> Path:
@@ -125,13 +131,17 @@ def _find_cameras(folder: Path) -> Path:
     raise InputError(f"{folder}: no cameras.bin or cameras.txt here, in sparse or in sparse/0")
 
 
-def _files(model: Path, given: str | Path | None, kind: str, names: list[str]) -> list[Path | None]:
-    """Find the "images" or "masks" of a model, in the `given` folder or else in the project's."""
+def _project_folder(model: Path, kind: str) -> Path | None:
+    """Find the "images" or "masks" folder of the project that a model's folder belongs to."""
     parents = [model.resolve(), model.resolve().parent]
     while parents[-1].name in ("sparse", "colmap"):
         parents.append(parents[-1].parent)
-    default = next((parent / kind for parent in parents if (parent / kind).is_dir()), None)
-    folder = default if given is None else Path(given)
+    return next((parent / kind for parent in parents if (parent / kind).is_dir()), None)
+
+
+def _files(model: Path, given: str | Path | None, kind: str, names: list[str]) -> list[Path | None]:
+    """Find the "images" or "masks" of a model, in the `given` folder or else in the project's."""
+    folder = _project_folder(model, kind) if given is None else Path(given)
     if folder is None:
         return [None] * len(names)
     paths = [folder / name for name in names]

@@ -33,6 +33,7 @@ class LazyImage:
     """Decodes the pixels as stored, as (H, W) or (H, W, C)."""
     orientation: int = 1
     """The EXIF orientation, where 1 means that the image is stored upright."""
+    is_jpeg: bool = False
 
     def __post_init__(self) -> None:
         limits.check_pixels(self.width, self.height)
@@ -107,7 +108,9 @@ def _open_pillow(stream: BinaryIO, png_16_bit: bool) -> LazyImage:
 
     # A PNG's own `getexif` decodes the whole image, to look for tags behind it.
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    return LazyImage(image.width, image.height, decode, orientation)
+    return LazyImage(
+        image.width, image.height, decode, orientation, image.format in ("JPEG", "MPO")
+    )
 
 
 def _from_palette(indices: Pixels, colors: Pixels, use: Use) -> Pixels:

@@ -107,12 +107,13 @@ def _primitive(mesh: Mesh, index: int) -> Any:
     vertex, uv, normal = torch.from_numpy(corners[first]).unbind(1)
     material = mesh.materials[index]
     texture = material.texture
+    roughness, metalness, _ = material.gloss_factors.tolist()
     pbr = visual.material.PBRMaterial(
         name=f"material{index}{'' if material.glossy else MATTE_SUFFIX}",
         baseColorFactor=[*to_bytes(_base_color(mesh, material)), 255],
         baseColorTexture=None if texture is None else Image.fromarray(to_bytes(to_srgb(texture))),
-        roughnessFactor=float(material.gloss_factors[0]) if material.glossy else 1.0,
-        metallicFactor=float(material.gloss_factors[1]),
+        roughnessFactor=roughness if material.glossy else 1.0,
+        metallicFactor=metalness,
         doubleSided=True,
     )
     visuals = visual.TextureVisuals(None if mesh.uvs is None else mesh.uvs[uv].numpy(), pbr)

@@ -15,11 +15,16 @@ from torch import Tensor
 
 from ..errors import InputError, reading
 from .decoders import Pixels, Use, open_image
+from .masks import is_trim, without_jpeg_noise
 
 MAX_LABEL = 16
 """An integer mask with no value above this holds labels: as coverage it would be nearly empty."""
 BACKGROUND_DEPTH = 1e10
 """The depth that Blender gives to the background."""
+SATURATED_DEPTHS = (65504, 65535)
+"""The largest half float and 16-bit integer. They mark holes in a wider type too."""
+OPAQUE = 0.9
+"""A pixel whose alpha is below this counts as transparent."""
 MIN_NORMAL_LENGTH, MAX_NORMAL_LENGTH = 0.5, 1.3
 """Outside these a pixel of a normal map is background: zeros have length 0, and black 1.73."""
 
@@ -90,25 +95,61 @@ def read_texture(path: Path, channels: int = 3, color_space: str = "srgb") -> Te
     return (to_linear_rgb(pixels) if color_space == "srgb" else to_unit(pixels))[..., :channels]
 
 
+def split_transparency(alpha: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """Take (H, W) alpha as either coverage, or 1 for the pixels to ignore. The other is None.
+
+    A few transparent pixels, such as rounded corners, outline no object: they only hold no data.
+    """
+    if alpha is None:
+        return None, None
+    transparent = alpha < OPAQUE
+    if not is_trim(transparent.numpy()):
+        return alpha, None
+    return None, transparent.float() if transparent.any() else None
+
+
 def read_mask(path: Path, *, upright: bool = True) -> Tensor:
     """Read (H, W) coverage from 0 to 1: from alpha, grey levels, or labels with 0 as background."""
+    return read_mask_and_gaps(path, upright=upright)[0]
+
+
+def read_mask_and_gaps(path: Path, *, upright: bool = True) -> tuple[Tensor, Tensor | None]:
+    """Read a mask's (H, W) coverage and, if it has a few transparent pixels, 1 for those."""
     color, alpha = _split_alpha(read_pixels(path, "mask", upright=upright))
-    if alpha is not None:
-        return alpha
+    with path.open("rb") as stream:
+        if open_image(stream).is_jpeg and (labels := without_jpeg_noise(color)) is not None:
+            return torch.from_numpy(labels).float(), None
     grey = np.maximum.reduce([color[..., k] for k in range(color.shape[2])])
+    coverage, gaps = split_transparency(alpha)
+    if gaps is not None:
+        grey = grey * (gaps == 0).numpy()
+    # Where the opaque pixels are all alike, only alpha can be the mask, however much it covers.
+    if alpha is not None and (coverage is not None or _is_even(grey, gaps)):
+        return alpha, None
     highest = grey.max()
     if grey.dtype.kind != "f" and (highest <= MAX_LABEL or ((grey == 0) | (grey == highest)).all()):
-        return torch.from_numpy(grey > 0).float()
-    return to_unit(grey).clamp(0, 1)
+        return torch.from_numpy(grey > 0).float(), gaps
+    return to_unit(grey).clamp(0, 1), gaps
+
+
+def _is_even(grey: Pixels, gaps: Tensor | None) -> bool:
+    """Tell whether an (H, W) image has one value everywhere but in its gaps."""
+    values = grey if gaps is None else grey[(gaps == 0).numpy()]
+    return bool(values.min() == values.max())
 
 
 def read_depth(path: Path, *, upright: bool = True) -> Tensor:
-    """Read (H, W) depth in the file's own units. Holes become 0, even if stored as NaN."""
+    """Read (H, W) depth in the file's own units. Holes become 0, however they are stored."""
     pixels = read_pixels(path, "depth", upright=upright)
     if pixels.itemsize == 1 and pixels.shape[2] > 2 and (pixels[..., :3] != pixels[..., :1]).any():
         raise InputError(f"{path}: this is a colour picture; depth needs one number a pixel")
-    depth = torch.from_numpy(pixels[..., 0].astype(np.float32))
-    return torch.where((depth > 0) & (depth < BACKGROUND_DEPTH), depth, 0)
+    with np.errstate(over="ignore"):
+        depth = torch.from_numpy(pixels[..., 0].astype(np.float32))
+    holes = np.isin(depth.numpy(), SATURATED_DEPTHS)
+    if pixels.dtype.kind in "iu":
+        holes |= pixels[..., 0] == np.iinfo(pixels.dtype).max
+    measured = (depth > 0) & (depth < BACKGROUND_DEPTH) & torch.from_numpy(~holes)
+    return torch.where(measured, depth, 0)
 
 
 def read_normal(path: Path, *, upright: bool = True) -> tuple[Tensor, Tensor]:
@@ -122,6 +163,7 @@ def read_normal(path: Path, *, upright: bool = True) -> tuple[Tensor, Tensor]:
     normal = to_unit(pixels) if pixels.dtype.kind == "f" else 2 * to_unit(pixels) - 1
     length = normal.norm(dim=2, keepdim=True)
     valid = ((length > MIN_NORMAL_LENGTH) & (length < MAX_NORMAL_LENGTH)).float()
+    alpha = split_transparency(alpha)[0]
     coverage = valid[..., 0] if alpha is None else alpha
     return normal / length.clamp_min(MIN_NORMAL_LENGTH) * valid, coverage
 

@@ -1,12 +1,13 @@
 """Reads `transforms.json`, as NeRF, instant-ngp and nerfstudio write it."""
 
 import math
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import torch
 
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..scene import rotations
 from ..scene.camera import Camera
 from ..scene.lens import Lens
@@ -48,7 +49,12 @@ def read_transforms(file: str | Path) -> list[View]:
             default_scale = NERFSTUDIO_DEPTH_SCALE if "depth_file_path" in frame else 1.0
             scale = frame.positive("integer_depth_scale", default_scale) if depth else 1.0
         name = frame.get("file_path", str(index)).replace("\\", "/").removeprefix("./")
-        views.append(View(camera, name, image, mask, depth, depth_scale=scale, upright=False))
+        view = View(camera, name, image, mask, depth, depth_scale=scale, upright=False)
+        views.append(replace(view, missing_image=None if image else named_files[index][0]))
+    _, named_mask, named_depth = named_files[0]
+    for named, found in ((named_mask, views[0].mask), (named_depth, views[0].depth)):
+        if views[0].image and named and not found:
+            warn(f"{named}: no such file, nor any other of its kind; going on without them")
     return check_sizes(views)
 
 

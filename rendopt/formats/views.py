@@ -26,9 +26,15 @@ class View:
     """The time step. Views with the same number, or all without one, show the same moment."""
     bop_ids: tuple[int, int] | None = None
     """The scene id and the image id, for a view from a BOP scene."""
+    ignore: Path | None = None
+    """An image that is white where the view's pixels say nothing."""
+    usable: Path | None = None
+    """The opposite, as COLMAP and nerfstudio have it: black where the pixels say nothing."""
+    missing_image: Path | None = None
+    """The photo that the view's set names, if none of that set's photos were found."""
 
     @property
     def files(self) -> list[Path]:
-        """The paths of all the images, masks and maps that the view has."""
+        """The paths of the view's targets: its image, masks and maps."""
         paths = (self.image, self.mask, self.depth, self.normal, *self.masks.values())
         return [path for path in paths if path is not None]

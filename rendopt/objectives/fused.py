@@ -32,7 +32,7 @@ class FusedLoss:
     The targets may give each pixel a weight w, as a (views, H, W) tensor. It multiplies the pixel's
     residual in colour or normal before the penalty, so a squared error is scaled by w squared and
     an absolute one by abs(w). The mean is still over all pixels, whatever their weights. The mask
-    loss is not weighted, and the weights get no gradient.
+    loss is not weighted, and the weights get no gradient. Ignored pixels have a weight of 0.
     """
 
     def __init__(self, scene: Scene, targets: Targets, weights: Mapping[str, float]) -> None:
@@ -41,7 +41,7 @@ class FusedLoss:
         images = {name: targets.images[LOSS_TARGETS[name]] for name in weights}
         self._windows = target_windows(list(images.values()))
         empty = torch.empty(0, device=scene.device)
-        pixel_weights = targets.pixel_weights
+        pixel_weights = targets.error_weights("color")
         shape = tuple(next(iter(images.values())).shape[:3])
         if pixel_weights is not None and pixel_weights.shape != shape:
             found = tuple(pixel_weights.shape)
@@ -80,6 +80,12 @@ class FusedLoss:
         plain = formats == {(scene.width, scene.height, None)}
         built_in = weights and weights.keys() <= {*PENALTIES, "mask"}
         if not capabilities(scene.settings.renderer).rasterizes or lit or not plain or not built_in:
+            return None
+        # The kernel weighs no error in coverage, and puts the render over black.
+        on_color = any(LOSS_TARGETS[name] == "color" for name in weights)
+        if ("mask" in weights and targets.usable is not None) or (
+            on_color and targets.backdrops is not None
+        ):
             return None
         # A kernel would take a mask, or weights, of a single pixel for an empty array.
         single = any(image.shape[:3].numel() == 1 for image in targets.images.values())

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, l1_loss, mse_loss
+from torch.nn.functional import avg_pool2d, conv2d, l1_loss, mse_loss
 
 from ..rendering.protocol import Rendering
 from ..rendering.raster.kernels.image_adjoint import ROBUST_SCALE
@@ -15,12 +15,33 @@ from .targets import Targets
 SSIM_TAPS = 11
 SSIM_SIGMA = 1.5
 """With `SSIM_TAPS`, the Gaussian window of Wang et al., in pixels."""
+DARK_LEVEL = 0.05
+"""The light that `poisson` adds to both images, as a sensor's noise floor, so that errors in black
+do not count without bound."""
+DEPTH_SCALES = (0.05, 0.25)
+"""The errors, as shares of the scene's diagonal, at which the depth loss levels off. A measurement
+in front of the render may be an occluder, which the narrow scale soon drops. One behind it is seen
+through the render, which nothing excuses, so there half of the loss has the wide scale."""
+FULL_COVERAGE = 0.5
+"""A sensor measures the surface at a pixel's centre, which an object reaches at this coverage."""
 
 
 def robust(image: Tensor, target: Tensor) -> Tensor:
     """The mean Cauchy loss of (..., C) pixels: squared error up to about 0.1, then logarithmic."""
     error = (image - target).square().mean(-1)
     return (error / ROBUST_SCALE**2).log1p().mean() * ROBUST_SCALE**2
+
+
+def poisson(image: Tensor, target: Tensor) -> Tensor:
+    """The mean generalised Kullback-Leibler divergence, which is half of the Poisson deviance.
+
+    It is the squared error over twice the brightness while that error is small. A highlight keeps
+    its energy as it widens, so this loss compares where the energy lies. Cauchy's would drop the
+    target's highlight as an outlier, and a squared error would heed only its brightest pixel.
+    """
+    floor = DARK_LEVEL - image.detach().minimum(target).clamp_max(0)  # Harmonics can be negative.
+    error = image - target
+    return (error - (target + floor) * (error / (target + floor)).log1p()).mean()
 
 
 def ssim(image: Tensor, target: Tensor) -> Tensor:
@@ -51,6 +72,7 @@ MEASURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "color_l1": l1_loss,
     "normal_l1": l1_loss,
     "color_robust": robust,
+    "color_poisson": poisson,
     "ssim": lambda image, target: 1 - ssim(image, target),
 }
 """The image losses that are not the mean squared error, as functions of render and target."""
@@ -60,13 +82,42 @@ def image_loss(name: str, rendering: Rendering, targets: Targets, size: float) -
     """A built-in loss on images, unweighted. Depth is in units of `size`, the scene's diagonal."""
     kind = LOSS_TARGETS[name]
     target = targets.images[kind]
-    if kind == "depth":  # A hole in either image is no measurement, and adds nothing.
-        error = (rendering.premultiplied_depth - target * rendering.mask) * (target > 0)
-        return (error / size).square().mean()
-    image = targets.where_known(kind, getattr(rendering, kind))
-    if kind != "mask" and targets.pixel_weights is not None:
-        image = target.lerp(image, targets.pixel_weights[..., None])
+    if kind == "depth":
+        return _depth_loss(rendering, targets, size)
+    image = getattr(rendering, kind)
+    if kind == "color" and targets.backdrops is not None:
+        image = image + (1 - rendering.mask[..., None]) * targets.backdrops[:, None, None]
+    image = targets.where_known(kind, image)
+    if (weights := targets.error_weights(kind)) is not None:
+        image = target.lerp(image, weights if kind == "mask" else weights[..., None])
     return MEASURES.get(name, mse_loss)(image, target)
+
+
+def _depth_loss(rendering: Rendering, targets: Targets, size: float) -> Tensor:
+    """The mean Geman-McClure loss of the measured depths, in units of `size`. Holes add nothing.
+
+    It is about the squared error while that is small, and levels off where the pixel shows another
+    surface, such as an occluder. A pixel that the render does not cover costs that most too, so it
+    never pays to leave or to hide.
+    """
+    target, coverage = targets.images["depth"], rendering.mask
+    premultiplied = rendering.premultiplied_depth
+    # An empty pixel takes the depth that it would have if the outline beside it moved over it.
+    nearby = [avg_pool2d(image.detach(), 3, 1, 1) for image in (premultiplied, coverage)]
+    depth = torch.where(
+        coverage > 0,
+        premultiplied / coverage.clamp_min(1e-6),
+        nearby[0] / nearby[1].clamp_min(1e-6),
+    )
+    error = (depth - target) / size
+    narrow, wide = (scale**2 / (scale**2 + error.square()) for scale in DEPTH_SCALES)
+    match = torch.where(error > 0, narrow, (narrow + wide) / 2)
+    needed = torch.full_like(coverage, FULL_COVERAGE)
+    if (mask := targets.images.get("mask")) is not None:
+        needed = torch.where(mask > 0, needed.minimum(mask), needed)
+    covered = torch.where(coverage < needed, coverage / needed, 1)
+    cost = (1 - covered * match) * (target > 0)
+    return DEPTH_SCALES[0] ** 2 * (cost if targets.usable is None else cost * targets.usable).mean()
 
 
 def keypoint_loss(scene: Scene, targets: Targets) -> Tensor:

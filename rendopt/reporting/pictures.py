@@ -57,7 +57,7 @@ class Comparison:
     @classmethod
     def of(cls, rendering: Rendering, targets: Sequence[Picture]) -> Self:
         """Compare a rendering with the targets, one for each view, that it should equal."""
-        pairs = [_rgba_pair(rendering, view, target.images) for view, target in enumerate(targets)]
+        pairs = [_rgba_pair(rendering, view, target) for view, target in enumerate(targets)]
         return cls(*(torch.stack(images).cpu() for images in zip(*pairs, strict=True)))
 
     @classmethod
@@ -71,7 +71,7 @@ class Comparison:
         for view, target in enumerate(targets):
             mask = rendering.mask[view]
             if target.color is None or target.premultiplied:
-                photos.append(_rgba_pair(rendering, view, target.images)[0])
+                photos.append(_rgba_pair(rendering, view, target)[0])
             else:
                 photos.append(rgba(target.color, torch.ones_like(mask)))
             error = torch.zeros_like(mask)
@@ -83,7 +83,7 @@ class Comparison:
                 distance = (rendering.depth[view] - target.depth).abs() * mask * (target.depth > 0)
                 depth_error = (DEPTH_ERROR_GAIN * distance / size).square()
                 error = error.maximum(depth_error.clamp_max(MAX_PHOTO_ERROR))
-            errors.append(error)
+            errors.append(error if target.ignore is None else error * (1 - target.ignore))
         render = rgba(rendering.color, rendering.mask)
         return cls(torch.stack(photos).cpu(), render.cpu(), torch.stack(errors).cpu())
 
@@ -161,12 +161,15 @@ def _color_error(color: Tensor, photo: Tensor, mask: Tensor) -> Tensor:
     return (to_srgb(color * gain) - to_srgb(photo)).square().mean(-1)
 
 
-def _rgba_pair(rendering: Rendering, view: int, target: dict[str, Tensor]) -> list[Tensor]:
+def _rgba_pair(rendering: Rendering, view: int, picture: Picture) -> list[Tensor]:
     """Visualise one view's target and render, in that order, in the same way as (H, W, 4)."""
+    target = picture.images
     masks = [target.get("mask", torch.zeros_like(rendering.mask[view])), rendering.mask[view]]
     if "color" in target:
         colors = [target["color"], rendering.color[view]]
-        if "mask" not in target:  # An image without a mask is compared with a render on black.
+        if "mask" not in target:  # The render is over the photo's backdrop, or over black.
+            if picture.backdrop is not None:
+                colors[1] = colors[1] + (1 - masks[1][..., None]) * picture.backdrop
             masks = [torch.ones_like(mask) for mask in masks]
     elif "normal" in target:
         normals = target["normal"], rendering.normal[view]
@@ -178,7 +181,10 @@ def _rgba_pair(rendering: Rendering, view: int, target: dict[str, Tensor]) -> li
         colors = [(grey * mask)[..., None] for grey, mask in zip(greys, masks, strict=True)]
     else:
         colors = [0.8 * mask[..., None] for mask in masks]
-    return list(map(rgba, colors, masks))
+    pair = list(map(rgba, colors, masks))
+    if picture.ignore is not None:  # Both are blank there, and so show no difference.
+        pair = [image * (1 - picture.ignore[..., None]) for image in pair]
+    return pair
 
 
 def _depth_to_grey(depth: Tensor, measured: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ MAX_CHARTS, MAX_CHART_POINTS = 48, 200
 MAX_ROWS, MAX_CHILDREN = 400, 24
 """The limits on the rows of a table, and on the entries of one list or mapping of result.json."""
 MAX_CONFIG_LENGTH = 100_000
+MAX_WARNINGS = 50
 
 GALLERIES = {
     "Overlay": "overlay/*.png",
@@ -48,6 +49,8 @@ def write_report(folder: str | Path, record: Mapping[str, Any] | None = None) ->
         folder / "report.html",
         "report.html",
         record=record,
+        verdicts=list(islice(_verdicts(record), MAX_ROWS)),
+        warnings=record.get("warnings", [])[:MAX_WARNINGS],
         data=_script_data(folder),
         galleries=list(_galleries(folder)),
         final=list(_final_values(folder / "parameters.npz")),
@@ -67,6 +70,13 @@ def panel_layout(frame: Path) -> dict[str, int]:
     """Read where a progress frame's panels lie, as `pictures.sheet` recorded it."""
     with Image.open(frame) as image:
         return dict(json.loads(image.info["panels"]))
+
+
+def _verdicts(record: Mapping[str, Any]) -> Iterator[tuple[str, str, float | None]]:
+    """Yield the name, status and score of each object that has a status."""
+    for name, entry in record.get("objects", {}).items():
+        if "status" in entry:
+            yield name, entry["status"], entry.get("score")
 
 
 def _script_data(folder: Path) -> dict[str, Any]:

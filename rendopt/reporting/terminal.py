@@ -6,6 +6,8 @@ from typing import Any
 from torch import Tensor
 
 SCORE_FORMATS = {
+    "status": "{}",
+    "score": "score {:.2f}",
     "iou": "mask IoU {:.3f}",
     "psnr": "PSNR {:.1f} dB",
     "depth": "depth {:.3g} off",
@@ -53,6 +55,8 @@ def _value(name: str, value: Tensor) -> str:
 def _scores(entry: Mapping[str, Any]) -> str:
     """List the scores and residuals of one object, or of one held-out view, in result.json."""
     residuals = entry.get("residuals", {})
-    phrases = [text.format(entry[key]) for key, text in SCORE_FORMATS.items() if key in entry]
+    phrases = [
+        text.format(entry[key]) for key, text in SCORE_FORMATS.items() if entry.get(key) is not None
+    ]
     phrases += [text.format(residuals[k]) for k, text in RESIDUAL_FORMATS.items() if k in residuals]
     return ", ".join(phrases)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from ..config.experiment import Experiment
 from ..errors import InputError
-from ..formats.images import read_color, read_depth, read_mask, read_normal
+from ..formats import images as files
+from ..objectives.backdrops import painted_out, plain_backdrop
 from ..objectives.backgrounds import foreground, matted
 from ..objectives.loss_names import LOSS_TARGETS
 from ..objectives.targets import Keypoints, Picture, Targets
@@ -30,6 +32,7 @@ class Dataset:
     def __init__(
         self, experiment: Experiment, views: Sequence[ConfigView], target_scene: Scene
     ) -> None:
+        _check_photos_found(experiment, views)
         self.views = views
         self.cameras = [view.camera for view in views]
         self._experiment = experiment
@@ -44,7 +47,11 @@ class Dataset:
     def picture(self, index: int) -> Picture:
         """One view's targets, at its camera's size and on the scene's device."""
         if self.views[index].is_synthetic:
-            return self._render(Viewport.of(self._scene, [index]))
+            rendered = self._render(Viewport.of(self._scene, [index]))
+            ignored = _read_ignored(self._experiment, self.views[index])
+            return (
+                rendered.ignoring(_union(ignored).to(self._scene.device)) if ignored else rendered
+            )
         picture = self._cache.get(index)
         picture = picture or moved(_read(self._experiment, self.views[index]), self._scene.device)
         if len(self.views) <= MAX_CACHED_VIEWS:
@@ -53,7 +60,8 @@ class Dataset:
 
     def crop(self, index: int, box: Box, width: int, height: int) -> Picture:
         """A box of one view's targets, resampled to a size."""
-        if self.views[index].is_synthetic:
+        view = self.views[index]
+        if view.is_synthetic and not (view.ignore or view.usable):
             return self._render(Viewport.cropped(self._scene, [index], [box], width, height))
         return self.picture(index).cropped(box, width, height)
 
@@ -80,9 +88,37 @@ class Dataset:
         return Picture(**images, premultiplied=True)
 
 
+def _check_photos_found(experiment: Experiment, views: Sequence[ConfigView]) -> None:
+    """Refuse a set without its photos, unless a `target` is to be rendered through its cameras."""
+    for view in views:
+        if view.missing_image and (view.files or experiment.config.target is None):
+            message = f"{view.missing_image}: no such file, nor any other of the set's photos"
+            if not view.files:
+                message += "; to use only its cameras, give a `target` scene"
+            raise experiment.document.error(view.keys, message)
+
+
+def _union(masks: Sequence[Tensor]) -> Tensor:
+    return torch.stack(list(masks)).sum(0).clamp_max(1)
+
+
+def _read_ignored(experiment: Experiment, view: ConfigView) -> list[Tensor]:
+    """For each file that marks pixels of a view to ignore: (H, W), with 1 for those."""
+    ignored = []
+    with experiment.at(*view.keys_of("ignore")):
+        if view.ignore is not None:
+            ignored.append((files.read_mask(view.ignore, upright=view.upright) > 0.5).float())
+            if view.frame is None and ignored[0].all():
+                raise InputError(f"{view.ignore}: it is all white, which ignores every pixel")
+        if view.usable is not None:
+            ignored.append((files.read_mask(view.usable, upright=view.upright) <= 0.5).float())
+    return [marked for marked in ignored if marked.any()]
+
+
 def _read(experiment: Experiment, view: ConfigView) -> Picture:
     """A view's files. An error names the key that gave the file."""
     images: dict[str, Any] = {}
+    ignored = _read_ignored(experiment, view)
     # In a sequence or a data set an object may well be hidden, but a lone mask is meant to show it.
     may_hide = view.frame is not None or view.bop_ids is not None
 
@@ -91,31 +127,43 @@ def _read(experiment: Experiment, view: ConfigView) -> Picture:
             raise InputError(f"{source}: the mask is empty; the object must be white, or opaque")
         return mask
 
+    def read_mask(path: Path, *keys: str) -> Tensor:
+        with experiment.at(*view.keys_of(*keys)):
+            mask, gaps = files.read_mask_and_gaps(path, upright=view.upright)
+            if gaps is not None:
+                ignored.append(gaps)
+            return checked(mask, path)
+
     if view.image is not None:
         with experiment.at(*view.keys_of("image")):
-            images["color"], alpha = read_color(view.image, upright=view.upright)
+            images["color"], alpha = files.read_color(view.image, upright=view.upright)
+            alpha, gaps = files.split_transparency(alpha)
+            if gaps is not None:
+                ignored.append(gaps)
             if alpha is not None and view.mask is None:
                 images |= {"color": images["color"] * alpha[..., None], "premultiplied": True}
                 images["mask"] = checked(alpha, view.image)
     if view.mask is not None:
-        with experiment.at(*view.keys_of("mask")):
-            images["mask"] = checked(read_mask(view.mask, upright=view.upright), view.mask)
-    masks = {}
-    for name, path in view.masks.items():
-        with experiment.at(*view.keys_of("masks", name)):
-            masks[name] = checked(read_mask(path, upright=view.upright), path)
+        images["mask"] = read_mask(view.mask, "mask")
+    masks = {name: read_mask(path, "masks", name) for name, path in view.masks.items()}
     if masks:
-        images["mask"] = torch.stack(list(masks.values())).sum(0).clamp_max(1)
+        images["mask"] = _union(list(masks.values()))
     if view.depth is not None:
         with experiment.at(*view.keys_of("depth")):
-            images["depth"] = read_depth(view.depth, upright=view.upright) * view.depth_scale
+            images["depth"] = files.read_depth(view.depth, upright=view.upright) * view.depth_scale
     if view.normal is not None:
         with experiment.at(*view.keys_of("normal")):
-            normal, coverage = read_normal(view.normal, upright=view.upright)
+            normal, coverage = files.read_normal(view.normal, upright=view.upright)
         images["normal"] = normal * images.setdefault("mask", coverage)[..., None]
-    if (plain := experiment.config.background) and "color" in images and "mask" not in images:
-        with experiment.at("background"):
-            found = foreground(images["color"], plain.threshold, plain.closing)
-            color, mask = matted(images["color"], checked(found, view.image))
-            images |= {"color": color, "mask": mask, "premultiplied": True}
-    return Picture(**images, masks=masks)
+    ignore = _union(ignored) if ignored else None
+    if "color" in images and "mask" not in images:
+        if plain := experiment.config.background:
+            with experiment.at("background"):
+                color = painted_out(images["color"], ignore)
+                found = foreground(color, plain.threshold, plain.closing)
+                color, mask = matted(color, checked(found, view.image))
+                images |= {"color": color, "mask": mask, "premultiplied": True}
+        else:
+            images["backdrop"] = plain_backdrop(images["color"], ignore)
+    picture = Picture(**images, masks=masks)
+    return picture if ignore is None else picture.ignoring(ignore)

@@ -47,6 +47,11 @@ class Result(Outcome):
         return {name: torch.tensor(entry["pose"]) for name, entry in self.record["objects"].items()}
 
     @property
+    def warnings(self) -> list[str]:
+        """Each distinct warning that was issued while the fit loaded and ran."""
+        return list(self.record.get("warnings", ()))
+
+    @property
     def config(self) -> dict[str, Any]:
         """config.yaml as plain data."""
         with reading(path := self._folder / "config.yaml", "YAML file"):

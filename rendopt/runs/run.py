@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 
 from ..config.experiment import Experiment, Source, load_experiment
-from ..errors import FitError, InputError, warn
+from ..errors import FitError, InputError, listening, warn
 from ..optim.records import CUT_SHORT, Observer
 from ..reporting.preview import write_preview
 from ..reporting.tensorboard import require_tensorboard
@@ -23,6 +23,7 @@ from .recorder import Recorder
 from .result import Result, load_result
 from .runner import Runner
 from .stages import pose_solver
+from .warning_log import WarningLog
 
 MAX_PREVIEWS = 100
 """`rendopt render` shows no more of a sequence's frames than this."""
@@ -50,7 +51,29 @@ def fit(
     Raises:
         InputError: Before anything is written. A fit that goes wrong says so in `status` instead.
     """
-    job = prepare(source, overrides, settings)
+    log = WarningLog()
+    with listening(log.add):
+        job = prepare(source, overrides, settings)
+        _check_start(job)
+        if out is False:
+            result = _run(job, Recorder(job, None, progress, observers), Checkpoint(), log)
+        else:
+            with job.experiment.at("tensorboard"):
+                if job.experiment.config.tensorboard:
+                    require_tensorboard()
+            config, inputs = outputs.resolved_config(job), digests(_lasting_inputs(job))
+            with _writing(folder := claim(out, job.experiment.name)):
+                write_json(folder / "inputs.json", inputs)
+                outputs.write_config(folder, *config)
+                log.keep_in(folder)
+                result = _run(job, Recorder(job, folder, progress, observers), Checkpoint(), log)
+    if isinstance(source, Scene) and not job.experiment.remeshed:
+        _hand_back(job.scene, source)
+    return result
+
+
+def _check_start(job: Job) -> None:
+    """Refuse a job that has nothing to fit or a hopeless start, and warn of a poor start."""
     if not job.parameters:
         example = TRANSLATION.of(next(iter(job.scene.objects)))
         message = f"nothing to fit; name a parameter, as in `parameters: {{{example}: {{}}}}`"
@@ -59,20 +82,6 @@ def fit(
         if hopeless and job.aligned:
             raise job.experiment.document.error(("parameters",), message)
         warn(message)
-    if out is False:
-        result = _run(job, Recorder(job, None, progress, observers), Checkpoint())
-    else:
-        with job.experiment.at("tensorboard"):
-            if job.experiment.config.tensorboard:
-                require_tensorboard()
-        config, inputs = outputs.resolved_config(job), digests(_lasting_inputs(job))
-        with _writing(folder := claim(out, job.experiment.name)):
-            write_json(folder / "inputs.json", inputs)
-            outputs.write_config(folder, *config)
-            result = _run(job, Recorder(job, folder, progress, observers), Checkpoint())
-    if isinstance(source, Scene) and not job.experiment.remeshed:
-        _hand_back(job.scene, source)
-    return result
 
 
 def resume(folder: str | Path, progress: bool = True, observers: Sequence[Observer] = ()) -> Result:
@@ -88,7 +97,8 @@ def resume(folder: str | Path, progress: bool = True, observers: Sequence[Observ
         raise InputError(f"{folder} is not the folder of a fit")
     if not path.stat().st_size:
         raise InputError(f"the run in {folder} ended before it began; start it again")
-    with _writing(folder):
+    log = WarningLog()
+    with _writing(folder), listening(log.add):
         if (folder / "result.json").exists() and (
             done := load_result(folder)
         ).status not in CUT_SHORT:
@@ -96,12 +106,13 @@ def resume(folder: str | Path, progress: bool = True, observers: Sequence[Observ
         job = prepare(load_experiment(path))
         check_inputs(folder, _lasting_inputs(job))
         job, checkpoint = _checkpoint_of(folder, job)
+        log.keep_in(folder)
         (folder / "result.json").unlink(missing_ok=True)
         threads = torch.get_num_threads()
         try:
             torch.set_num_threads(checkpoint.threads or threads)
             recorder = Recorder(job, folder, progress, observers, checkpoint.next_step)
-            return _run(job, recorder, checkpoint)
+            return _run(job, recorder, checkpoint, log)
         finally:
             torch.set_num_threads(threads)
 
@@ -135,11 +146,12 @@ def preview(experiment: Experiment, out: Path | None) -> Path:
     return folder
 
 
-def _run(job: Job, recorder: Recorder, position: Checkpoint) -> Result:
+def _run(job: Job, recorder: Recorder, position: Checkpoint, log: WarningLog) -> Result:
     with recorder:
         outcome = Runner(job, recorder, position).run()
         recorder.finish(outcome)
     record, folder = outputs.result_record(job, outcome, position.frames), recorder.folder
+    record["warnings"] = log.messages  # The list itself, since writing the result may add to it.
     if folder is not None:
         outputs.write_result(folder, job, record, position.frames)
     values = outputs.final_values(job)

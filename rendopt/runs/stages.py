@@ -23,6 +23,8 @@ from .shaping import remeshing_limits
 
 BAKING_LR = 0.5
 """A baked texture starts from fitted colours, so it takes this share of the usual learning rate."""
+BAKING_REACH = 1.0
+"""The least that a bake's steps add up to: the whole range of a colour, from black to white."""
 
 
 def stage_count(job: Job) -> int:
@@ -93,7 +95,12 @@ def _baking_solver(job: Job, objective: Objective, size: int, steps: int) -> Sol
         scene.set_mesh(name, mesh)
         scene.leaf(key, texture)
         parameter = scene_parameter(scene, key)
-        job.parameters[key] = replace(parameter, lr=BAKING_LR * parameter.lr)
+        schedule, reach = Schedule(steps, early_stop=False), 0.0
+        for _ in range(steps):
+            reach += schedule.lr_factor(parameter.decay)
+            schedule.advance(None)
+        lr = max(BAKING_LR * parameter.lr, BAKING_REACH / max(reach, 1.0))
+        job.parameters[key] = replace(parameter, lr=lr)
     weights = {name: weight for name, weight in objective.weights.items() if name not in PRIORS}
     objective = replace(objective, parameters=textures, weights=weights, resolution=1.0)
     return descent_solver(job, objective, steps, coarse_to_fine=False)

@@ -17,6 +17,7 @@ from ..config.view_schema import BopViews, ColmapViews, LookAtCamera, OrbitConfi
 from ..config.yaml_text import Keys
 from ..errors import InputError, suggestion
 from ..formats.bop import read_bop
+from ..formats.camera_sets import with_masks_as
 from ..formats.colmap import read_colmap
 from ..formats.images import image_size
 from ..formats.transforms import read_transforms
@@ -26,7 +27,7 @@ from ..scene.lens import Lens
 
 DEFAULT_SIDE = 512
 """The width and height of a look-at camera that has neither a size nor a file."""
-FILE_KEYS = ("image", "mask", "depth", "normal")
+FILE_KEYS = ("image", "mask", "depth", "normal", "ignore")
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,10 @@ def _of_set(config: Config, views: Any, framed: Tensor) -> list[View]:
         limits.check_pixels(views.width, views.height)
         return [View(camera) for camera in orbit(framed, views.orbit, *options)]
     if isinstance(views, ColmapViews):
-        return read_colmap(views.colmap, views.images, views.masks)
+        return with_masks_as(read_colmap(views.colmap, views.images, views.masks), views.mask_kind)
     if isinstance(views, BopViews):
         return read_bop(views.bop, bop_ids(config), views.ids)
-    return read_transforms(views.transforms)
+    return with_masks_as(read_transforms(views.transforms), views.mask_kind)
 
 
 def _listed(experiment: Experiment, index: int, config: ViewConfig) -> Iterator[ConfigView]:

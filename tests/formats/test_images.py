@@ -104,10 +104,10 @@ def test_exif_orientation_is_applied_unless_asked_not_to(name, tag):
 
 def test_masks_and_depth_are_not_decoded():
     iio.imwrite("grey.png", np.array([[0, 51, 255]], np.uint8))
-    iio.imwrite("deep.png", np.array([[0, 1234, 65535]], np.uint16))
+    iio.imwrite("deep.png", np.array([[0, 1234, 65534]], np.uint16))
     np.save("holes.npy", np.array([[np.nan, 1.5, np.inf, -1, 1e10]]))
     assert images.read_mask(Path("grey.png"))[0].tolist() == pytest.approx([0, 0.2, 1])
-    assert images.read_depth(Path("deep.png")).tolist() == [[0, 1234, 65535]]
+    assert images.read_depth(Path("deep.png")).tolist() == [[0, 1234, 65534]]
     assert images.read_depth(Path("holes.npy")).tolist() == [[0, 1.5, 0, 0, 0]]
 
 

@@ -252,3 +252,15 @@ def test_a_mesh_without_uvs_is_unwrapped_filled_and_exported():
         again = render(scene_of(exported, cameras=result.scene.cameras))
         assert (again.color - render(result.scene).color).abs().max() < 0.01
         assert trimesh.Trimesh(exported.vertices, exported.faces).is_watertight
+
+
+@pytest.mark.parametrize("steps", [5, 20])
+def test_a_short_bake_reaches_black(steps):
+    source = {
+        "objects": {"a": {"shape": "box"}},
+        "target": {"objects": {"a": {"color": [0, 0, 0]}}},
+        "views": {"orbit": 4, "width": 32, "height": 32},
+        "parameters": {"a.vertex_translation": {}},
+        "stages": [{"steps": 1}],
+    }
+    assert fit(source, bake={"size": 16, "steps": steps}).parameters["a.texture"].median() < 0.01

@@ -51,7 +51,9 @@ def test_a_folder_of_format_1_opens_whole():
 
 
 @pytest.mark.parametrize("stored", INTERRUPTED, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_an_interrupted_run_goes_on_from_its_checkpoint(stored):
+def test_an_interrupted_run_goes_on_from_its_checkpoint(stored, monkeypatch):
+    # The versions that stored these runs gave a short bake no larger steps than a long one.
+    monkeypatch.setattr("rendopt.runs.stages.BAKING_REACH", 0)
     seen = []
     log = type("Log", (), {"observe": seen.append})
     result = resume(shutil.copytree(stored, "run"), progress=False, observers=[log])
