@@ -16,7 +16,7 @@ SSIM_TAPS = 11
 SSIM_SIGMA = 1.5
 """With `SSIM_TAPS`, the Gaussian window of Wang et al., in pixels."""
 DARK_LEVEL = 0.05
-"""The light that `poisson` adds to both images, as a sensor's noise floor, so that errors in black
+"""The light that `itakura_saito` adds to both images, as a sensor's noise floor, so that errors in black
 do not count without bound."""
 DEPTH_SCALES = (0.05, 0.25)
 """The errors, as shares of the scene's diagonal, at which the depth loss levels off. A measurement
@@ -32,16 +32,16 @@ def robust(image: Tensor, target: Tensor) -> Tensor:
     return (error / ROBUST_SCALE**2).log1p().mean() * ROBUST_SCALE**2
 
 
-def poisson(image: Tensor, target: Tensor) -> Tensor:
-    """The mean generalised Kullback-Leibler divergence, which is half of the Poisson deviance.
+def itakura_saito(image: Tensor, target: Tensor) -> Tensor:
+    """The mean Itakura-Saito divergence: half of the squared relative error, while that is small.
 
-    It is the squared error over twice the brightness while that error is small. A highlight keeps
-    its energy as it widens, so this loss compares where the energy lies. Cauchy's would drop the
-    target's highlight as an outlier, and a squared error would heed only its brightest pixel.
+    Light that the render lacks costs linearly, and light that it has too much of logarithmically.
+    So a highlight in the target is never dropped as an outlier, as Cauchy's loss would drop it,
+    and one that the render has in the wrong place or too narrow does not rule the fit.
     """
     floor = DARK_LEVEL - image.detach().minimum(target).clamp_max(0)  # Harmonics can be negative.
-    error = image - target
-    return (error - (target + floor) * (error / (target + floor)).log1p()).mean()
+    error = (target - image) / (image + floor)
+    return (error - error.log1p()).mean()
 
 
 def ssim(image: Tensor, target: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ MEASURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "color_l1": l1_loss,
     "normal_l1": l1_loss,
     "color_robust": robust,
-    "color_poisson": poisson,
+    "color_relative": itakura_saito,
     "ssim": lambda image, target: 1 - ssim(image, target),
 }
 """The image losses that are not the mean squared error, as functions of render and target."""
