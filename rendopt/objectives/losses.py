@@ -16,8 +16,8 @@ SSIM_TAPS = 11
 SSIM_SIGMA = 1.5
 """With `SSIM_TAPS`, the Gaussian window of Wang et al., in pixels."""
 DARK_LEVEL = 0.05
-"""The light that `itakura_saito` adds to both images, as a sensor's noise floor, so that errors in black
-do not count without bound."""
+"""The light that `beta_divergence` adds to both images, as a sensor's noise floor, so that errors
+in black do not count without bound."""
 DEPTH_SCALES = (0.05, 0.25)
 """The errors, as shares of the scene's diagonal, at which the depth loss levels off. A measurement
 in front of the render may be an occluder, which the narrow scale soon drops. One behind it is seen
@@ -32,16 +32,16 @@ def robust(image: Tensor, target: Tensor) -> Tensor:
     return (error / ROBUST_SCALE**2).log1p().mean() * ROBUST_SCALE**2
 
 
-def itakura_saito(image: Tensor, target: Tensor) -> Tensor:
-    """The mean Itakura-Saito divergence: half of the squared relative error, while that is small.
+def beta_divergence(image: Tensor, target: Tensor) -> Tensor:
+    """The mean beta-divergence for beta = 1/2, between Kullback-Leibler's and Itakura-Saito's.
 
-    Light that the render lacks costs linearly, and light that it has too much of logarithmically.
-    So a highlight in the target is never dropped as an outlier, as Cauchy's loss would drop it,
-    and one that the render has in the wrong place or too narrow does not rule the fit.
+    Light that the render lacks costs linearly, and light that it has too much of by its root. So
+    a highlight in the target is never dropped as an outlier, as Cauchy's loss would drop it, and
+    one that the render has in the wrong place or too narrow does not rule the fit.
     """
     floor = DARK_LEVEL - image.detach().minimum(target).clamp_max(0)  # Harmonics can be negative.
-    error = (target - image) / (image + floor)
-    return (error - error.log1p()).mean()
+    root, target_root = (image + floor).sqrt(), (target + floor).sqrt()
+    return 2 * ((root - target_root).square() / root).mean()
 
 
 def ssim(image: Tensor, target: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ MEASURES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "color_l1": l1_loss,
     "normal_l1": l1_loss,
     "color_robust": robust,
-    "color_relative": itakura_saito,
+    "color_relative": beta_divergence,
     "ssim": lambda image, target: 1 - ssim(image, target),
 }
 """The image losses that are not the mean squared error, as functions of render and target."""
