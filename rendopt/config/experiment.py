@@ -12,7 +12,7 @@ from ..errors import InputError, suggestion
 from ..rendering.capabilities import capabilities
 from ..scene import parameters
 from ..scene.lights import LIGHT_TYPES, check_lights
-from ..scene.parameters import CODE, POSE, TEXTURE, VERTEX_TRANSLATION, parameter_table
+from ..scene.parameters import CODE, TEXTURE, TRANSLATION, VERTEX_TRANSLATION, parameter_table
 from .documents import Document, load_document, merged
 from .fields import KeyProblem
 from .schema import Config
@@ -121,8 +121,8 @@ def _check_parameters(experiment: Experiment) -> None:
                 raise InputError(f"{other} sets the same thing: fit one of them")
             if options.smoothing is not None and spec.preconditioner is None:
                 raise InputError("only vertex_translation and texture take `smoothing`")
-            if options.searches and spec is not POSE:
-                raise InputError("only an object's pose takes `init: search`")
+            if options.searches and not spec.chart and spec is not TRANSLATION:
+                raise InputError("only a pose, a rotation or a translation takes `init: search`")
             if options.searches and config.align is False:
                 raise InputError("`init: search` is part of aligning, so it needs `align: true`")
             if options.remesh and spec is not VERTEX_TRANSLATION:

@@ -94,8 +94,8 @@ class TargetConfig(Section):
 class ParameterConfig(Section):
     init: fields.Start | None = key(
         None,
-        "The start: numbers, or a `.npy` file. A scalar fills the shape. For an object's pose, "
-        "`search` tries all rotations. By default, the value as written",
+        "The start: numbers, or a `.npy` file. A scalar fills the shape. For a pose, a rotation "
+        "or a translation, `search` finds one. By default, the value as written",
     )
     lr: fields.Positive | None = key(
         None,
@@ -221,8 +221,8 @@ class Config(Section):
     parameters: dict[str, ParameterConfig] = key({}, "What is fitted, by dotted name")
     align: bool | None = key(
         None,
-        "Whether objects' poses are first aligned to the pictures. By default they are, unless "
-        "`losses`, `stages` or a pose's `lr` is given",
+        "Whether objects and cameras are first aligned to the pictures. By default they are on "
+        "photos, unless `losses` or `stages` is given",
     )
     track: bool | None = key(
         None,

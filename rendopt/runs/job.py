@@ -19,9 +19,10 @@ from ..objectives.objective import Objective
 from ..optim.parameter import Parameter
 from ..rendering.capabilities import capabilities
 from ..rendering.render import render
-from ..scene.parameters import CAMERAS, POSE
+from ..scene.parameters import CAMERAS, SCALE
 from ..scene.scene import Scene
 from ..solvers.shape.optimizer import restore_meshes, saved_meshes
+from .alignment import Alignment, plan_alignment, prepare_scales
 from .build import build_scenes, make_leaves
 from .dataset import Dataset
 from .objectives import build_objectives
@@ -44,18 +45,22 @@ class Job:
     held_out: Dataset | None
     target_scene: Scene
     """What the synthetic views show."""
-    aligned: list[str] = field(default_factory=list)
-    """The objects whose poses the pose solver fits."""
+    alignment: Alignment = field(default_factory=Alignment)
+    """What the pose solver does."""
     objectives: list[Objective] = field(default_factory=list)
     """The first frame's, for each of the config's stages. None, if the pose solver does it all."""
     inputs: set[Path] = field(default_factory=set)
     """The files that were read to load it."""
 
     @property
+    def aligned(self) -> list[str]:
+        """The objects that the pose solver moves."""
+        return list(self.alignment.objects)
+
+    @property
     def searched(self) -> list[str]:
         """The aligned objects that have `init: search`."""
-        options = self.experiment.config.parameters
-        return [name for name in self.aligned if options[POSE.of(name)].searches]
+        return [name for name in self.aligned if name in self.alignment.searched]
 
     @property
     def tracks(self) -> bool:
@@ -97,8 +102,12 @@ class Job:
         indices = [index for index, view in enumerate(dataset.views) if view.files]
         pictures = {index: dataset.picture(index) for index in indices[:DIAGNOSED_VIEWS]}
         found = []
+        if CAMERAS in self.alignment.searched:
+            return []
         if self.scene.settings.shading != "pathtraced":  # A shadow can show what is out of view.
             for name in self.aligned or self.scene.objects:
+                if name in self.searched and SCALE.of(name) in self.parameters:
+                    continue  # Its start says nothing, not even its size.
                 check = diagnose_size if name in self.searched else diagnose
                 found.append(check(self.scene, name, pictures))
         return [diagnosis for diagnosis in found if diagnosis]
@@ -165,38 +174,17 @@ def _load(experiment: Experiment) -> Job:
         render(scene, views=[0], width=1)  # Finds what the renderer cannot do with this scene.
     held_out = Dataset(experiment, scored, target_scene) if scored else None
     job = Job(experiment, scene, parameters, frames, held_out, target_scene)
-    job.aligned = _aligned(job)
-    only_poses = job.aligned and parameters.keys() == set(map(POSE.of, job.aligned))
+    job.alignment = plan_alignment(experiment, scene, parameters, frames[0])
+    prepare_scales(experiment, job.alignment, scene, parameters, frames[0])
     only_photos = all(view.files for view in frames[0].views)
     asks_for_descent = config.losses or config.stages or config.bake or not job.rasterizes
-    if asks_for_descent or not (only_poses and only_photos):
+    if asks_for_descent or not (job.alignment.suffices and only_photos):
         job.objectives = build_objectives(experiment, frames[0])
     if config.bake and "color" not in map(LOSS_TARGETS.get, job.objectives[-1].weights):
         raise experiment.document.error(("bake",), "a texture needs images, and a loss on colour")
     for _ in itertools.chain(() if job.objectives else frames[0], held_out or ()):
         pass  # A picture that cannot be read is refused now.
     return job
-
-
-def _aligned(job: Job) -> list[str]:
-    """The objects whose poses go to the pose solver, as `align` asks or by its default."""
-    config, views = job.experiment.config, job.frames[0].views
-    posed = [name for name in job.scene.objects if POSE.of(name) in config.parameters]
-    options = [config.parameters[POSE.of(name)] for name in posed]
-    has_photos = any(view.image or view.mask or view.masks or view.depth for view in views)
-    possible = not views[0].camera.orthographic and (has_photos or views[0].is_synthetic)
-    if config.align or any(pose.searches for pose in options):
-        with job.experiment.at("align" if config.align else "parameters"):
-            if not posed or not possible:
-                raise InputError(
-                    "aligning needs an object's pose among the parameters, and a perspective view "
-                    "with an image, a mask or depth"
-                )
-        return posed
-    asks_for_descent = config.losses or config.stages or any(pose.lr for pose in options)
-    needs_descent = not job.rasterizes or any(view.keypoints for view in views)
-    suits = possible and not needs_descent and (has_photos or len(job.scene.objects) == 1)
-    return posed if config.align is None and suits and not asks_for_descent else []
 
 
 def _described(scene: Scene, overrides: Sequence[str], settings: Any) -> Experiment:

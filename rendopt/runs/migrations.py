@@ -95,7 +95,7 @@ def _solver(job: Job, stage: int, old: dict[str, Any]) -> dict[str, Any]:
         (old["stepper"], {}) if isinstance(old["stepper"], dict) else old["stepper"]
     )
     # The moments of a group of short leaves were stacked, and Adam knows how to take them apart.
-    objective = job.objectives[min(stage - bool(job.aligned), len(job.objectives) - 1)]
+    objective = job.objectives[min(stage - len(job.alignment.stages), len(job.objectives) - 1)]
     adam = Adam({name: job.parameters[name] for name in objective.parameters}, noisy=False)
     adam.moments = {_renamed(name): Moments(*saved) for name, saved in moments.items()}
     state["optimizer"] = adam.state()

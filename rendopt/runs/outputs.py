@@ -41,8 +41,9 @@ def resolved_config(job: Job) -> tuple[str, dict[str, Any]]:
     config = job.experiment.config
     arrays = {}
     data = config.model_dump(exclude_none=True, exclude={"sweep"})
-    if any(job.scene.table.spec(name).chart is Chart.RIGID for name in config.parameters):
-        data["align"] = bool(job.aligned)
+    has_pose = any(job.scene.table.spec(name).chart is Chart.RIGID for name in config.parameters)
+    if has_pose or job.alignment.stages:
+        data["align"] = bool(job.alignment.stages)
     if config.losses is None and config.stages is None and job.objectives and len(job.frames) == 1:
         data["losses"] = dict(job.objectives[0].weights)
     if config.target is not None:

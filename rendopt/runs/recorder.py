@@ -11,7 +11,6 @@ from ..reporting.monitor import monitor
 from ..reporting.reporter import Reporter
 from ..reporting.tensorboard import TensorBoard
 from ..reporting.views import ProgressViews
-from ..solvers.pose.objective import TERMS
 from .checkpoints import CheckpointWriter
 from .dataset import Dataset
 from .job import Job
@@ -43,7 +42,7 @@ class Recorder(ExitStack):
         self.begin_frame(job.frames[0])
         self.checkpoints: CheckpointWriter | None = None
         if folder is not None:
-            terms = dict.fromkeys(TERMS if job.aligned else ())
+            terms = dict.fromkeys(job.alignment.terms)
             terms |= dict.fromkeys(name for stage in job.objectives for name in stage.weights)
             self._reporter = Reporter(folder, self._views, list(terms), job.values, resume_at)
             self._observers.append(self.enter_context(self._reporter))

@@ -13,7 +13,7 @@ from ..errors import FitError, InputError, listening, warn
 from ..optim.records import CUT_SHORT, Observer
 from ..reporting.preview import write_preview
 from ..reporting.tensorboard import require_tensorboard
-from ..scene.parameters import TRANSLATION
+from ..scene.parameters import POSE, TRANSLATION
 from ..scene.scene import Scene
 from . import migrations, outputs
 from .checkpoints import Checkpoint, check_inputs, digests, read_checkpoint
@@ -103,7 +103,9 @@ def resume(folder: str | Path, progress: bool = True, observers: Sequence[Observ
             done := load_result(folder)
         ).status not in CUT_SHORT:
             return done
-        job = prepare(load_experiment(path))
+        experiment = load_experiment(path)
+        # A run that aligns says so in its config.yaml, whatever the default has since become.
+        job = prepare(load_experiment(path, settings={"align": bool(experiment.config.align)}))
         check_inputs(folder, _lasting_inputs(job))
         job, checkpoint = _checkpoint_of(folder, job)
         log.keep_in(folder)
@@ -134,8 +136,9 @@ def preview(experiment: Experiment, out: Path | None) -> Path:
     job = prepare(experiment)
     for diagnosis in job.diagnoses():
         warn(diagnosis.message)
-    if job.searched:
-        pose_solver(job, job.frames[0], job.searched).apply_best()
+    if job.alignment.searched:
+        stage = job.alignment.stages[0]
+        pose_solver(job, stage, job.frames[0], job.objectives, job.searched).apply_best()
     config, folder = outputs.resolved_config(job), claim(out, experiment.name)
     outputs.write_config(folder, *config)
     for dataset in [*job.frames[:MAX_PREVIEWS], *filter(None, [job.held_out])]:
@@ -185,5 +188,8 @@ def _hand_back(fitted: Scene, scene: Scene) -> None:
     for name, leaf in scene.leaves.items():
         if name in fitted.leaves:
             leaf.copy_(fitted.leaves[name])
-            if scene.table.spec(name).chart:
+            if scene.table.spec(name) is POSE:  # Its leaf's unit is a size, which may have changed.
+                scene.bound[name] = fitted[name]
+                leaf.zero_()
+            elif scene.table.spec(name).chart:
                 scene.bound[name] = fitted.bound[name]

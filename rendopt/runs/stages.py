@@ -1,6 +1,7 @@
 """The stages of one frame's fit, and the solver for each.
 
-In order, they are the alignment of poses if there is one, the config's `stages`, and baking.
+In order, they are the alignment of objects and of cameras, if any, the config's `stages`, and
+baking.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,6 +18,7 @@ from ..solvers.protocol import Solver
 from ..solvers.shape.baking import bake
 from ..solvers.shape.optimizer import RemeshingAdam
 from ..solvers.shape.polishing import polishing_solver
+from .alignment import Stage
 from .dataset import Dataset
 from .job import Job
 from .shaping import remeshing_limits
@@ -28,7 +30,8 @@ BAKING_REACH = 1.0
 
 
 def stage_count(job: Job) -> int:
-    return bool(job.aligned) + len(job.objectives) + (job.experiment.config.bake is not None)
+    bakes = job.experiment.config.bake is not None
+    return len(job.alignment.stages) + len(job.objectives) + bakes
 
 
 def next_solver(
@@ -45,10 +48,11 @@ def next_solver(
         steps_taken: The steps of each of the frame's stages that is done.
     """
     config = job.experiment.config
-    if job.aligned and not steps_taken:
-        return pose_solver(job, dataset, searched)
-    index = len(steps_taken) - bool(job.aligned)
-    steps = config.stage_steps(spent=steps_taken[0] if job.aligned else 0)[index]
+    aligning = job.alignment.stages
+    index = len(steps_taken) - len(aligning)
+    if index < 0:
+        return pose_solver(job, aligning[len(steps_taken)], dataset, objectives, searched)
+    steps = config.stage_steps(spent=sum(steps_taken[: len(aligning)]))[index]
     if config.bake is not None and index == len(objectives):
         return _baking_solver(job, objectives[-1], config.bake.size, steps)
     stage, objective = config.planned_stages[index], objectives[index]
@@ -59,13 +63,18 @@ def next_solver(
     return descent_solver(job, objective, steps, config.coarse_to_fine and stage.resolution is None)
 
 
-def pose_solver(job: Job, dataset: Dataset, searched: Collection[str]) -> PoseSolver:
-    """It may take all of the steps, or half of them if other stages follow."""
-    config = job.experiment.config
-    shows_albedo = config.render.shading != "normals"
-    pictures = [picture if shows_albedo else replace(picture, color=None) for picture in dataset]
-    budget = config.steps // 2 if job.objectives else config.steps
-    return PoseSolver(job.scene, job.aligned, pictures, searched, budget)
+def pose_solver(
+    job: Job,
+    stage: Stage,
+    dataset: Dataset,
+    objectives: Sequence[Objective],
+    searched: Collection[str],
+) -> PoseSolver:
+    """Each stage of alignment may take an equal share of the steps, and Adam gets one share too."""
+    keypoints = objectives[0].targets.keypoints if objectives else {}
+    bodies = job.alignment.bodies(stage, job.scene, dataset, keypoints, searched)
+    shares = len(job.alignment.stages) + bool(objectives)
+    return PoseSolver(bodies, job.experiment.config.steps // shares)
 
 
 def descent_solver(job: Job, objective: Objective, steps: int, coarse_to_fine: bool) -> Solver:

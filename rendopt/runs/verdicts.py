@@ -31,7 +31,7 @@ def judged(job: Job, objectives: Sequence[Objective], solution: Solution) -> Out
     if outcome.status in CUT_SHORT:
         return outcome
     troubles = [
-        f"'{name}' ended far from its target: only {finding.failure}"
+        f"'{name}' ended far from its target: {finding.failure}"
         for name, finding in solution.findings.items()
         if finding.failure
     ]

@@ -307,6 +307,12 @@ class Scene:
         """Give an object another mesh. What is bound to it stays bound, and must still fit."""
         self.objects = self.objects | {name: replace(self.objects[name], mesh=mesh)}
 
+    def set_scale(self, name: str, scale: Tensor) -> None:
+        """Replace the scale that an object is written with, and so its size and the scene's."""
+        self.objects = self.objects | {name: replace(self.objects[name], scale=scale)}
+        for derived in ("bounds", "size"):
+            vars(self).pop(derived, None)
+
     def to(self, *how: Any, **options: Any) -> Self:
         """Move the scene, as `torch.Tensor.to` would. Its leaves stay the same tensors, and leaves.
 

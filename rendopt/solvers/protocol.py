@@ -22,7 +22,8 @@ class Finding:
     score: float
     """The mean share of inliers over the checks that apply, from 0 to 1."""
     failure: str
-    """The checks that failed, in words that follow "only". It is empty if the pose is accepted."""
+    """The checks that failed, as a clause such as "it covers only 85% of its mask". It is empty if
+    the pose is accepted."""
     doubtful: bool
     """Whether the agreement is weak enough that a wider search may find a better pose."""
     alternatives: list[Tensor]

@@ -29,6 +29,9 @@ the object blurs into the background, which would shrink it."""
 COST, COARSE_UNMASKED_COST = 2, 0.7
 """The cost of a complete mismatch. It is lower at coarse levels without a mask, where a hypothesis
 that is nearly right still takes in much background."""
+UNKNOWN_ALBEDO_COST = 0.25
+"""The share of the cost that counts if the albedo is a placeholder. At the full cost, a patterned
+object is drawn to any plain patch. With no term at all, clutter's edges are as good as its own."""
 LIGHT_CANDIDATES, SAME_CHROMA = 16, 0.04
 """How many points propose the light's chroma, and the scale within which others agree with one."""
 USUAL_TINT, STRONG_TINT = 0.1, 0.4
@@ -54,7 +57,9 @@ class Appearance(NamedTuple):
     """(B, 1) robust scales of the prediction's error, in tones."""
 
 
-def add_color_term(view: Comparison, usable: Tensor, term_weight: float) -> Appearance:
+def add_color_term(
+    view: Comparison, usable: Tensor, term_weight: float, knows_albedo: bool
+) -> Appearance:
     """Fit the lighting, and add the residuals between the photo and the lit albedo.
 
     With ``T`` the photo's tone and ``π`` the projection, each channel of a point ``p`` has::
@@ -66,7 +71,8 @@ def add_color_term(view: Comparison, usable: Tensor, term_weight: float) -> Appe
     central differences, and ``a`` is that camera's axis. The second part is the effect of
     moving along that axis. ``s`` takes the image's scale at the object's centre, so for a nearer
     point the gradient is too small by the ratio of their depths. The lit albedo and the brightness
-    count as constants, and are refitted at each step.
+    count as constants, and are refitted at each step. Unless it `knows_albedo`, the object is taken
+    to be plain.
     """
     render = view.render
     unmasked = view.photo.mask is None
@@ -80,6 +86,7 @@ def add_color_term(view: Comparison, usable: Tensor, term_weight: float) -> Appe
     color, tones = around.mean(2) / brightness, tones_around.mean(2)
 
     albedo = render.albedo / render.albedo.mean((1, 2), keepdim=True).clamp_min(1e-6)
+    albedo = albedo if knows_albedo else torch.ones_like(albedo)
     basis = harmonics(render.normal)
     weight = _light_consensus(tones, albedo, usable) if unmasked else usable.float()
     for _ in range(2):  # The second fit is without the outliers of the first.
@@ -107,6 +114,8 @@ def add_color_term(view: Comparison, usable: Tensor, term_weight: float) -> Appe
     view.costs["color"] = (COARSE_UNMASKED_COST if lenient else COST) * _mismatch(error, usable)
     if unmasked:
         view.costs["color"] += _wrong_surface_cost(tones, albedo, error, weight, usable)
+    if not knows_albedo:
+        view.costs["color"] *= UNKNOWN_ALBEDO_COST
     # A tone is a square root, so the colour's relative error is twice the tone's.
     view.errors["color"] = 2 * typical
     return Appearance(predicted, brightness, scale)

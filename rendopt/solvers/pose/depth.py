@@ -52,4 +52,4 @@ def add_depth_term(view: Comparison, on_object: Tensor) -> None:
     # A depth sensor is less exact than a mask, so it gets twice the tolerance.
     close = gap.abs() < 2 * INLIER_DISTANCE
     view.inliers["depth"] = robust.inlier_share(close, measured & on_object)
-    view.errors["depth"] = typical * view.radius
+    view.errors["depth"] = typical * view.radius[:, 0]

@@ -27,7 +27,8 @@ SHORT_OUTLINE_COST, SHORT_OUTLINE = 0.5, 6
 """A cost that decays with the length of outline that lies on edges, over about one circumference
 in radii. Without it, a hypothesis that tucks a thin part away would have less to explain."""
 MIN_USABLE = 0.7
-"""Inliers count against at least this share of the outline, as a short one fits by chance."""
+"""Inliers count against at least this share of the outline that is not ignored, as a short one fits
+by chance."""
 
 SMOOTHING_TAPS = 1.5
 """Below the coarse levels, colours are averaged this far to each side of a line, against noise."""
@@ -67,7 +68,12 @@ def add_edge_terms(view: Comparison, appearance: Appearance | None, usable: Tens
 
     gaps = torch.arange(1 - REACH, REACH, device=usable.device)
     window = 2 if view.render.sample_size < FINE_SAMPLE else 1  # Blur spans more of finer taps.
-    for term, (strength, changes) in edges.items():
+    ignored = view.photo.ignores(lines)
+    between_known = ~(ignored[..., 1:] | ignored[..., :-1])
+    known_share = 1 - view.outline.ignored.float().mean(1)
+    min_usable = (MIN_USABLE * known_share).clamp_min(robust.MIN_USABLE)
+    for term, (all_strengths, changes) in edges.items():
+        strength = all_strengths * between_known
         best, index = (strength * (-(gaps / SEARCH_WIDTH).square()).exp()).max(-1)
         found = best > MIN_STRENGTH
         offset = -(_edge_centroid(changes, index[..., None], window) + 1 - REACH) * stride
@@ -82,7 +88,7 @@ def add_edge_terms(view: Comparison, appearance: Appearance | None, usable: Tens
         view.costs[term] = robust.padded_mean(2 - nearby - on_edge, usable)
         view.costs[term] += SHORT_OUTLINE_COST * (-length / SHORT_OUTLINE).exp()
         close = offset.abs() < 2 * MIN_SCALES[term] * view.resolution
-        view.inliers[term] = robust.inlier_share(close & found, usable, MIN_USABLE)
+        view.inliers[term] = robust.inlier_share(close & found, usable, min_usable)
         view.errors[term] = typical * view.spacing
 
 
@@ -117,7 +123,7 @@ def _depth_edges(view: Comparison, depth: Tensor, measured: Tensor) -> tuple[Ten
 
     A strong edge has the outline's depth on its inner side, and a greater one on its outer side.
     """
-    behind = depth / view.radius - view.render.outline[..., 2:]
+    behind = depth / view.radius[..., None] - view.render.outline[..., 2:]
     tolerance = SAME_DEPTH_RADII + SAME_DEPTH_SAMPLES * view.render.sample_size
     on_object = (behind < tolerance) & (behind > -RIM_BULGE * tolerance) & measured
     background = torch.where(measured, behind > tolerance, HOLE_AS_BACKGROUND)

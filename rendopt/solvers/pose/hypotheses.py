@@ -1,7 +1,7 @@
 """Batches of pose hypotheses, and the low-discrepancy samples from which they start."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -21,34 +21,43 @@ class Hypotheses:
     rotation: Tensor
     """(B, 3, 3) rotations from the object's frame to the world's."""
     centre: Tensor
-    """(B, 3) positions of the object's centre in the world frame, in radii."""
+    """(B, 3) positions of the object's centre in the world frame, in the model's radii."""
+    size: Tensor
+    """(B,) factors on the model's size. They are 1 unless the scale is fitted."""
 
     def __len__(self) -> int:
         return len(self.centre)
 
     def __getitem__(self, rows: Tensor | slice | list[int]) -> Self:
-        return type(self)(self.rotation[rows], self.centre[rows])
+        return type(self)(self.rotation[rows], self.centre[rows], self.size[rows])
 
     def __add__(self, other: Self) -> Self:
         rotation = torch.cat([self.rotation, other.rotation])
-        return type(self)(rotation, torch.cat([self.centre, other.centre]))
+        centre = torch.cat([self.centre, other.centre])
+        return type(self)(rotation, centre, torch.cat([self.size, other.size]))
 
     def in_camera(self, camera: Camera, radius: float) -> tuple[Tensor, Tensor]:
         """Return the (B, 3, 3) rotations and (B, 3) centres in the camera frame, in float32.
 
-        `radius` is the object's, in scene units.
+        `radius` is the model's, in scene units. The centres are in each hypothesis's own radii.
         """
         turn, shift = camera.R.to(self.centre), camera.t.to(self.centre) / radius
-        return (turn @ self.rotation).float(), (self.centre @ turn.T + shift).float()
+        centre = (self.centre @ turn.T + shift) / self.size[:, None]
+        return (turn @ self.rotation).float(), centre.float()
 
     def centred_at(self, centres: Tensor, camera: Camera, radius: float) -> Self:
         """Return the same rotations at (B, 3) centres that are given in the camera frame."""
         turn, shift = camera.R.to(self.centre), camera.t.to(self.centre) / radius
-        return type(self)(self.rotation, (centres.to(shift) - shift) @ turn)
+        return replace(self, centre=(centres.to(shift) * self.size[:, None] - shift) @ turn)
 
     def moved(self, turn: Tensor, shift: Tensor) -> Self:
         """Apply (B, 3) rotation vectors about the centres and (B, 3) shifts, in world axes."""
-        return type(self)(rotations.from_vector(turn) @ self.rotation, self.centre + shift)
+        centre = self.centre + shift * self.size[:, None]
+        return type(self)(rotations.from_vector(turn) @ self.rotation, centre, self.size)
+
+    def grown(self, growth: Tensor) -> Self:
+        """Scale about the centres, by factors whose (B,) logarithms are given."""
+        return replace(self, size=self.size * growth.exp())
 
     def distances(self, other: Self, shift_weight: float = 0.5) -> Tensor:
         """Return (B, B') rough distances that a surface point moves between poses, in radii.
@@ -57,7 +66,8 @@ class Hypotheses:
         is below 1 because hypotheses in one minimum still differ along the line of sight.
         """
         turn = torch.cdist(self.rotation.flatten(1), other.rotation.flatten(1)) / math.sqrt(2)
-        return turn + shift_weight * torch.cdist(self.centre, other.centre)
+        shift = torch.cdist(self.centre, other.centre) / self.size[:, None]
+        return turn + shift_weight * shift + (self.size[:, None] / other.size).log().abs()
 
     def distinct(self, costs: Tensor, count: int, min_distance: float) -> Self:
         """Return up to `count` hypotheses in order of their (B,) costs, by non-maximum suppression.
@@ -84,6 +94,11 @@ def uniform_rotations(count: int) -> Tensor:
     axis = torch.stack([inner * alpha.sin(), inner * alpha.cos(), outer * beta.sin()], dim=1)
     angle = 2 * torch.atan2(axis.norm(dim=1), outer * beta.cos())
     return rotations.from_vector(axis * (angle / axis.norm(dim=1))[:, None])
+
+
+def unit_growths(count: int, like: Tensor) -> Tensor:
+    """Return (count,) numbers spread evenly from -1 to 1 by the golden ratio. The first is zero."""
+    return 2 * ((torch.arange(count).to(like) * 0.6180339887 + 0.5) % 1) - 1
 
 
 def unit_perturbations(count: int, like: Tensor) -> tuple[Tensor, ...]:

@@ -1,7 +1,9 @@
 """Renders an object at many poses in one batch, each by a virtual camera that just frames it."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -11,6 +13,7 @@ from ...geometry.normals import face_normals
 from ...rendering.render import rasterize_through
 from ...rendering.viewport import Viewport
 from ...scene import rotations
+from ...scene.camera import Camera
 from ...scene.instance import SceneObject
 from ...scene.mesh import Mesh
 from ...scene.parameters import SCALE
@@ -34,6 +37,8 @@ MIN_FACES_PER_CELL = 8
 class HypothesisRender:
     """Points sampled from the renders of B hypotheses, in the real camera's frame and in radii."""
 
+    rotation: Tensor
+    """(B, 3, 3) rotations from the object's frame."""
     centre: Tensor
     """(B, 1, 3) positions of the object's centre."""
     axes: Tensor
@@ -68,43 +73,64 @@ class HypothesisRender:
 
 
 class ObjectModel:
-    """A scene's object with its current shape and albedo, centred and scaled to radius 1.
+    """Meshes that move as one rigid object, centred and scaled to radius 1.
 
-    `centre` (3,) and `radius` are those of its bounding sphere, in the object's frame and in scene
-    units, after the object's `scale` has been applied.
+    `centre` (3,) and `radius` are those of their bounding sphere, in the meshes' frame and in scene
+    units. `scale` is what the meshes have already been multiplied by. `camera` is any of the
+    scene's, and affects no render.
     """
 
-    def __init__(self, scene: Scene, name: str) -> None:
-        mesh = scene.objects[name].mesh
-        materials, colors = scene.appearance(name)
-        self.scale = scene[SCALE.of(name)]
-        scaled = scene.local_vertices(name) * self.scale
-        used = scaled[mesh.faces.unique()]
+    def __init__(self, meshes: Mapping[str, Mesh], scale: Tensor, camera: Camera) -> None:
+        self.scale = scale
+        used = torch.cat([mesh.vertices[mesh.faces.unique()] for mesh in meshes.values()])
         self.centre = (used.amin(0) + used.amax(0)) / 2
         self.radius = float((used - self.centre).norm(dim=1).max()) or 1.0
-        vertices = (scaled - self.centre) / self.radius
-        self._mesh = replace(mesh, vertices=vertices, materials=materials, colors=colors)
-        self._camera = scene.cameras[0]
+        self.meshes = {
+            name: replace(mesh, vertices=(mesh.vertices - self.centre) / self.radius)
+            for name, mesh in meshes.items()
+        }
+        self._camera = camera
         self._scenes: dict[int, Scene] = {}
+
+    @classmethod
+    def of_object(cls, scene: Scene, name: str) -> Self:
+        """One object in its own frame, with its current shape, scale and albedo."""
+        scale = scene[SCALE.of(name)].clone()
+        mesh = replace(_painted(scene, name), vertices=scene.local_vertices(name) * scale)
+        return cls({name: mesh}, scale, scene.cameras[0])
+
+    @classmethod
+    def of_scene(cls, scene: Scene, names: Iterable[str]) -> Self:
+        """Several objects as they now stand, in the world's frame."""
+        meshes = {}
+        for name in names:
+            mesh = replace(_painted(scene, name), vertices=scene.vertices(name))
+            if mesh.normals is not None:
+                indices = scene.objects[name].mesh.shading_normals.faces
+                mesh = replace(mesh, normals=normalize(scene.normals(name)), normal_faces=indices)
+            meshes[name] = mesh
+        return cls(meshes, torch.ones((), device=scene.device), scene.cameras[0])
 
     def hypothesis(self, pose: Tensor) -> Hypotheses:
         """Return a batch of one for a 4x4 rigid pose, from object to world in scene units."""
         # A rotation that was typed in is orthonormal only to a few digits.
         left, _, right = torch.linalg.svd(pose[:3, :3].double())
         centre = left @ right @ self.centre.double() + pose[:3, 3]
-        return Hypotheses((left @ right)[None], centre[None] / self.radius)
+        return Hypotheses((left @ right)[None], centre[None] / self.radius, centre.new_ones(1))
 
     def poses(self, hypotheses: Hypotheses) -> Tensor:
         """Return the (B, 4, 4) rigid poses of hypotheses, from object to world in scene units."""
-        origin = hypotheses.centre * self.radius - hypotheses.rotation @ self.centre.double()
+        arm = hypotheses.size[:, None] * (hypotheses.rotation @ self.centre.double())
+        origin = hypotheses.centre * self.radius - arm
         return rotations.affine(hypotheses.rotation, origin)
 
     @cached_property
     def principal_axes(self) -> tuple[Tensor, Tensor]:
         """The surface's (3,) centroid and its (3, 3) principal axes as rows, in object space."""
-        vertices, faces = self._mesh.vertices, self._mesh.faces
-        areas = face_normals(vertices, faces).norm(dim=1).repeat_interleave(3) + 1e-20
-        corners = vertices[faces.ravel()]
+        meshes = self.meshes.values()
+        normals = torch.cat([face_normals(mesh.vertices, mesh.faces) for mesh in meshes])
+        areas = normals.norm(dim=1).repeat_interleave(3) + 1e-20
+        corners = torch.cat([mesh.vertices[mesh.faces.ravel()] for mesh in meshes])
         return areas @ corners / areas.sum(), torch.linalg.eigh(corners.T.cov(aweights=areas))[1].T
 
     def render(self, rotation: Tensor, centre: Tensor, size: int, points: int) -> HypothesisRender:
@@ -140,6 +166,7 @@ class ObjectModel:
         normals = _outline_normals(covered, border)
         outward = normals @ aim[:, :2] * ((outline @ aim[:, 2, :, None]) / focal[:, None, None])
         return HypothesisRender(
+            rotation=rotation,
             centre=centre[:, None],
             axes=aim[:, :2],
             position=gather(fragments.position, surface) @ rotation.mT + centre[:, None],
@@ -156,15 +183,25 @@ class ObjectModel:
         )
 
     def _scene_for(self, size: int) -> Scene:
-        """Return a scene of the mesh alone, at the level of detail for a render of this size."""
+        """Return a scene of the meshes alone, at the level of detail for a render of this size."""
         cells = size // 2 if size < HALF_DETAIL_BELOW else size
-        if size > FULL_DETAIL_ABOVE or len(self._mesh.faces) <= MIN_FACES_PER_CELL * cells**2:
+        faces = sum(len(mesh.faces) for mesh in self.meshes.values())
+        if size > FULL_DETAIL_ABOVE or faces <= MIN_FACES_PER_CELL * cells**2:
             cells = 0
         if cells not in self._scenes:
-            alone = {"object": SceneObject(_decimated(self._mesh, cells) if cells else self._mesh)}
+            alone = {
+                name: SceneObject(_decimated(mesh, cells) if cells else mesh)
+                for name, mesh in self.meshes.items()
+            }
             settings = RenderSettings(samples=1)
             self._scenes[cells] = Scene(alone, [self._camera], settings, self.centre.device)
         return self._scenes[cells]
+
+
+def _painted(scene: Scene, name: str) -> Mesh:
+    """Return an object's mesh with its current materials and vertex colours."""
+    materials, colors = scene.appearance(name)
+    return replace(scene.objects[name].mesh, materials=materials, colors=colors)
 
 
 def _decimated(mesh: Mesh, cells: int) -> Mesh:

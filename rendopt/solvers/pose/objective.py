@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from . import colors, depth, edges, silhouette
+from . import colors, depth, edges, keypoints, silhouette
 from .normal_equations import in_world_axes, system_of
 from .options import PoseOptions
 from .residuals import Comparison
 
 TERMS = ("outline", "mask", "depth", "depth_edges", "color", "edges")
-"""The names of all terms, as the loss curves show them."""
+"""The names of the terms on images, as the loss curves show them."""
 
 
 class Evaluation(NamedTuple):
@@ -22,15 +22,20 @@ class Evaluation(NamedTuple):
     errors: dict[str, Tensor]
     inliers: dict[str, Tensor]
     system: Tensor
-    """The (B, 7, 7) normal equations of all terms, in world axes and in float64."""
+    """The (B, 7, 7) or (B, 8, 8) normal equations of all terms, in world axes and in float64."""
 
     def total_cost(self) -> Tensor:
         """Return the (B,) sums of the costs, with infinity for NaN so that it ranks last."""
         return torch.stack(list(self.costs.values())).sum(0).nan_to_num(torch.inf)
 
 
-def evaluate(view: Comparison, options: PoseOptions) -> Evaluation:
-    """Add to a comparison every term for which its photo has the data, and sum their systems."""
+def evaluate(
+    view: Comparison, options: PoseOptions, grows: bool = False, knows_albedo: bool = True
+) -> Evaluation:
+    """Add to a comparison every term for which its photo has the data, and sum their systems.
+
+    `grows` says that the scale is fitted. Unless it `knows_albedo`, colour counts for less.
+    """
     photo = view.photo
     on_object, needs_edge = view.surface.visible, view.outline.visible
     if photo.mask is not None:
@@ -44,10 +49,13 @@ def evaluate(view: Comparison, options: PoseOptions) -> Evaluation:
         depth.add_depth_term(view, on_object)
     appearance = None
     if photo.color is not None:
-        appearance = colors.add_color_term(view, on_object, options.color_weight)
+        appearance = colors.add_color_term(view, on_object, options.color_weight, knows_albedo)
     if not photo.has_instance_mask:
         edges.add_edge_terms(view, appearance, needs_edge)
-    systems = (system_of(residuals, view.render.centre) for residuals in view.residuals.values())
+    if photo.keypoints is not None:
+        keypoints.add_keypoint_term(view)
+    centre = view.render.centre
+    systems = (system_of(residuals, centre, grows) for residuals in view.residuals.values())
     system = in_world_axes(reduce(torch.add, systems), photo.camera.R)
     return Evaluation(view.costs, view.errors, view.inliers, system)
 

@@ -54,16 +54,21 @@ class PoseOptions:
     roaming_hypotheses: int = 3000
     """How many hypotheses are spread over the photo for an object that is lost and has no mask.
     They have to cover positions as well as rotations."""
+    partial_share: float = 0.25
+    """The share of these numbers that a search takes if the rotation or the position is fixed."""
     start_angle: float = math.radians(50)
     """The largest error expected of an initial rotation, in radians."""
     start_shift: float = 0.5
     """The largest error expected of an initial position when there is no mask, in radii."""
+    start_growth: float = math.log(1.4)
+    """The largest error expected of an initial scale that no mask corrects, as a logarithm."""
     stray_cost: float = 0.15
     """The cost of each radius beyond `start_shift`. With no mask to locate the object, it keeps
     hypotheses from settling on distant clutter."""
 
     max_turn: float = 0.35
-    """The largest rotation in one step, in radians. Beyond it, other parts come into view."""
+    """The largest rotation in one step, in radians. Beyond it, other parts come into view. A
+    growth counts towards it too."""
     max_shift: float = 0.4
     """The largest translation across the line of sight in one step, in radii."""
 

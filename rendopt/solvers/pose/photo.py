@@ -1,6 +1,7 @@
 """One view's colour, depth and mask, prepared for sampling at any number of points."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -55,20 +56,38 @@ class Photo:
     """What one view shows of the object `name`. Any of `color`, `depth` and `mask` may be None.
 
     `alone` says that the scene has no other object, so that a mask of everything is a mask of it.
+    `keypoints` holds (n, 3) points of the object's model, and the (n, 2) pixels that show them.
     """
 
-    def __init__(self, camera: Camera, picture: Picture, name: str, alone: bool) -> None:
-        self.camera = camera
+    def __init__(
+        self,
+        camera: Camera,
+        picture: Picture,
+        name: str,
+        alone: bool,
+        keypoints: tuple[Tensor, Tensor] | None = None,
+    ) -> None:
+        self.camera, self.keypoints = camera, keypoints
+        self.eye = -camera.t.to(camera.R) @ camera.R
+        """The camera's (3,) position in the world, in scene units."""
+        self._ignore = picture.ignore
+        self._ignored = None
+        known: Tensor | bool = True
+        if picture.ignore is not None:
+            known = picture.ignore < 0.5
+            self._ignored = Sampler((~known).float()[None])
+            picture = _filled(picture, known)
         self.mask = picture.masks.get(name, None if picture.masks else picture.mask)
         """The (H, W) coverage of the visible part, from 0 to 1."""
-        self.mask_area = 0 if self.mask is None else int((self.mask > 0.5).sum())
-        """The number of pixels in the mask."""
+        self._inside = None if self.mask is None else (self.mask > 0.5) & known
+        self.mask_area = 0 if self._inside is None else int(self._inside.sum())
+        """The number of pixels in the mask that are not ignored."""
         self.has_instance_mask = self.mask is not None and (alone or name in picture.masks)
         """Whether the mask is of this object only, rather than of several together."""
         self.color = picture.color
         """The (H, W, 3) linear RGB image."""
-        has_image = self.color is not None or picture.depth is not None
-        self.shows_object = has_image if self.mask is None else self.mask_area > 0
+        has_cue = any(cue is not None for cue in (self.color, picture.depth, keypoints))
+        self.shows_object = has_cue if self.mask is None else self.mask_area > 0
         self.depth_map = None
         """The measured depth along z in scene units, for `Sampler.depth`."""
         if picture.depth is not None:
@@ -92,7 +111,9 @@ class Photo:
             return None
         mask = foreground(small, tolerance).repeat_interleave(step, 0)
         mask = mask.repeat_interleave(step, 1)[: len(self.color), : self.camera.width]
-        copy = Photo(self.camera, Picture(self.color, mask), "", alone=True)
+        copy = Photo(
+            self.camera, Picture(self.color, mask, ignore=self._ignore), "", True, self.keypoints
+        )
         copy.depth_map = self.depth_map
         return copy if copy.shows_object else None
 
@@ -100,6 +121,12 @@ class Photo:
         """Return (...,) flags for the (..., 2) pixels that lie within the photo."""
         x, y = pixels.unbind(-1)
         return (x > 0) & (y > 0) & (x < self.camera.width - 1) & (y < self.camera.height - 1)
+
+    def ignores(self, pixels: Tensor) -> Tensor:
+        """Return (...,) flags for the (..., 2) pixels that say nothing."""
+        if self._ignored is None:
+            return pixels.new_zeros(pixels.shape[:-1], dtype=torch.bool)
+        return self._ignored(pixels)[..., 0] > 0.5
 
     def colors(self, pixels: Tensor, footprint: float, mip_bias: float = -0.25) -> Tensor:
         """Return (..., 3) linear RGB at (..., 2) pixels, averaged over about `footprint` pixels.
@@ -122,9 +149,9 @@ class Photo:
 
     @cached_property
     def mask_pixels(self) -> Tensor:
-        """(MASK_POINTS, 2) pixels spread evenly over the mask."""
-        assert self.mask is not None
-        inside = (self.mask > 0.5).nonzero().flip(1)
+        """(MASK_POINTS, 2) pixels spread evenly over the part of the mask that is not ignored."""
+        assert self._inside is not None
+        inside = self._inside.nonzero().flip(1)
         return inside[stratified_indices(len(inside), MASK_POINTS, inside.device)].float()
 
     @cached_property
@@ -157,6 +184,23 @@ class Photo:
         smooth = avg_pool2d(field, 5, stride=1, padding=2, count_include_pad=False)[0]
         down, across = torch.gradient(smooth)
         return Sampler(torch.stack([field[0] * step, across, down]), step, (left, top))
+
+
+def _filled(picture: Picture, known: Tensor) -> Picture:
+    """Return a picture in which each pixel that is not `known` repeats the nearest one that is.
+
+    No blur, pyramid or distance field can then take in what was there, or find an edge at its
+    border. A picture with no known pixel has no images left.
+    """
+    if not known.any():
+        return Picture()
+    unknown = ~known.cpu().numpy()
+    nearest = distance_transform_edt(unknown, return_distances=False, return_indices=True)
+    rows, columns = torch.from_numpy(nearest).to(known.device, torch.long)
+    images = {kind: getattr(picture, kind) for kind in ("color", "mask", "depth")}
+    filled = {kind: image[rows, columns] for kind, image in images.items() if image is not None}
+    masks = {name: mask[rows, columns] for name, mask in picture.masks.items()}
+    return replace(picture, **filled, masks=masks)
 
 
 def stratified_indices(totals: Tensor | int, count: int, device: torch.device) -> Tensor:

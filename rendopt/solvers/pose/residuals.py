@@ -39,7 +39,10 @@ class Projection(NamedTuple):
     pixels: Tensor
     """(B, n, 2) pixel coordinates."""
     visible: Tensor
-    """(B, n) flags for the points that are within the photo, and behind no other object."""
+    """(B, n) flags for the points that are within the photo, not ignored, and behind no other
+    object."""
+    ignored: Tensor
+    """(B, n) flags for the points on pixels that the photo marks as saying nothing."""
     overlaps: Tensor
     """(B, n) flags for the points that lie in front of another of the scene's objects."""
 
@@ -47,10 +50,10 @@ class Projection(NamedTuple):
 class Comparison:
     """B hypotheses projected into one photo, with what each term makes of them, by its name.
 
-    `radius` is the object's, in scene units.
+    `radius` holds the (B, 1) radii of the hypotheses, in scene units.
     """
 
-    def __init__(self, render: HypothesisRender, photo: Photo, radius: float) -> None:
+    def __init__(self, render: HypothesisRender, photo: Photo, radius: Tensor) -> None:
         self.render, self.photo, self.radius = render, photo, radius
         self.surface, self.outline = self._locate(render.position), self._locate(render.outline)
         self.outward = self.project(render.outline + render.outward) - self.outline.pixels
@@ -89,9 +92,10 @@ class Comparison:
     def _locate(self, points: Tensor) -> Projection:
         pixels = self.project(points)
         rendered = self.render.solid_angle[:, None] > 0
-        visible = self.photo.contains(pixels) & (points[..., 2] > 0) & rendered
+        ignored = self.photo.ignores(pixels)
+        visible = self.photo.contains(pixels) & (points[..., 2] > 0) & rendered & ~ignored
         if self.photo.occluders is None:
-            return Projection(pixels, visible, torch.zeros_like(visible))
+            return Projection(pixels, visible, ignored, torch.zeros_like(visible))
         depth, occupied = self.photo.occluders.depth(pixels)
         hidden = occupied & (depth / self.radius < points[..., 2])
-        return Projection(pixels, visible & ~hidden, occupied & ~hidden)
+        return Projection(pixels, visible & ~hidden, ignored, occupied & ~hidden)

@@ -7,6 +7,9 @@ divided by a scale, as in `reweight`. `usable` is a (B, n) mask of the points th
 import torch
 from torch import Tensor
 
+MIN_USABLE = 0.05
+"""Inliers count against at least this share of all points, because a few agree by chance."""
+
 
 def geman_mcclure_weight(residual: Tensor, width: float = 3) -> Tensor:
     """Return ``(1 + (residual / width)²)⁻²``, under which a gross outlier has no influence.
@@ -63,9 +66,11 @@ def padded_mean(values: Tensor, usable: Tensor, padding: float = 0.02) -> Tensor
     return (torch.where(usable, values, 0).sum(1) + prior) / (usable.sum(1) + prior)
 
 
-def inlier_share(inliers: Tensor, usable: Tensor, min_usable: float = 0.05) -> Tensor:
+def inlier_share(
+    inliers: Tensor, usable: Tensor, min_usable: Tensor | float = MIN_USABLE
+) -> Tensor:
     """Return the (B,) fraction of the usable points that are inliers.
 
-    The denominator is at least `min_usable` of all points, because a few points agree by chance.
+    The denominator is at least `min_usable` of all points.
     """
     return (inliers & usable).sum(1) / usable.sum(1).clamp_min(min_usable * usable.shape[1])

@@ -14,14 +14,14 @@ class Check(NamedTuple):
     doubtful_below: float
     """Below this, a wider search is worth its time."""
     message: str
-    """Words for the share, to follow "only"."""
+    """A clause that states the share, with the object as its subject."""
 
 
 CHECKS = {
-    "mask": Check(0.92, 0.985, "the object covers {:.0%} of its mask"),
-    "outline": Check(0.4, 0.5, "{:.0%} of its outline lies on the mask's"),
-    "depth": Check(0.35, 0.5, "{:.0%} of its surface lies at the measured depth"),
-    "edges": Check(0.45, 0.53, "{:.0%} of its outline lies on edges in the pictures"),
+    "mask": Check(0.92, 0.985, "it covers only {:.0%} of its mask"),
+    "outline": Check(0.4, 0.5, "only {:.0%} of its outline lies on the mask's"),
+    "depth": Check(0.35, 0.5, "only {:.0%} of its surface lies at the measured depth"),
+    "edges": Check(0.45, 0.53, "only {:.0%} of its outline lies on edges in the pictures"),
 }
 """A right pose covers its whole mask even when it is occluded, so that check is strict. The others
 have to pass an object of which about half is hidden."""
@@ -47,7 +47,7 @@ def judge(search: Search) -> Finding:
     if not failed and all(shares.get(term, 1) < low for term, low in FAIL_TOGETHER_BELOW.items()):
         failed = list(FAIL_TOGETHER_BELOW)
     alternatives = search.model.poses(search.alternatives)
-    alternatives[:, :3, :3] *= search.model.scale
+    alternatives[:, :3, :3] *= search.model.scale * search.alternatives.size[:, None, None]
     return Finding(
         # A term with no usable points has the huge placeholder of `robust_scale` as its error.
         residuals={term: float(error) for term, error in evaluation.errors.items() if error < 1e5},

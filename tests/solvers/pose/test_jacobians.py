@@ -43,7 +43,7 @@ each_axis = pytest.mark.parametrize("axis", range(6), ids=AXES)
 def model():
     ellipsoid = {"shape": "sphere", "scale": (RADIUS * SEMI_AXES).tolist()}
     scene = load_scene({"objects": {"egg": ellipsoid}}, render={"device": "cpu"})
-    return ObjectModel(scene, "egg")
+    return ObjectModel.of_object(scene, "egg")
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +84,7 @@ def moved(render, update):
 
 
 def residuals_of(term, render, photo):
-    view = Comparison(render, photo, RADIUS)
+    view = Comparison(render, photo, torch.tensor([[RADIUS]]))
     evaluate(view, PoseOptions())
     return view.residuals[term]
 
@@ -131,7 +131,7 @@ def test_the_outline_residuals_against_a_mask(model, images, axis):
 
 def test_the_outline_gradient_is_that_of_the_projection(model, images):
     render = render_of(model, 48)
-    view = Comparison(render, photo_of(mask=images["mask"]), RADIUS)
+    view = Comparison(render, photo_of(mask=images["mask"]), torch.tensor([[RADIUS]]))
     points = render.outline.clone().requires_grad_()
     homogeneous = points @ render.sample_from_ray.mT
     samples = homogeneous[..., :2] / homogeneous[..., 2:]
@@ -181,7 +181,8 @@ def test_the_edge_residuals(model, images, term, scatter, axis):
 def test_the_system_in_world_axes_is_that_of_a_world_update():
     """For residuals that are linear in their points, autograd through `moved` gives it exactly."""
     camera = Camera.looking((3, 2, -5), (0.5, 0, 0))
-    start = Hypotheses(ROTATION[None].double(), torch.tensor([[0.2, -0.4, 0.3]]).double())
+    centre = torch.tensor([[0.2, -0.4, 0.3]]).double()
+    start = Hypotheses(ROTATION[None].double(), centre, centre.new_ones(1))
     in_object, gradient = noise(1, 20, 3) - 0.5, noise(1, 20, 3, seed=1) - 0.5
     weight = noise(1, 20, seed=2)
 

@@ -6,6 +6,8 @@ import pytest
 
 import rendopt
 from rendopt.objectives.targets import Picture
+from rendopt.solvers.pose.bodies import object_bodies
+from rendopt.solvers.pose.freedom import Unknowns
 from rendopt.solvers.pose.object_model import ObjectModel
 from rendopt.solvers.pose.options import Level, PoseOptions
 from rendopt.solvers.pose.solver import PoseSolver
@@ -35,7 +37,9 @@ def solved(options, thing=TEAPOT, anywhere=(), budget=12):
     picture = Picture(mask=target.mask[0], depth=target.depth[0])
     scene = scene_at(OFF, thing)
     scene.leaf("pot.pose")
-    aligner = PoseSolver(scene, ["pot"], [picture], anywhere, budget, options)
+    aligner = PoseSolver(
+        object_bodies(scene, {"pot": Unknowns()}, [picture], {}, anywhere, options), budget
+    )
     steps = list(aligner.run())
     assert set(steps[-1].terms) == {"outline", "mask", "depth"}
     return aligner.result(), scene["pot.pose"].detach()
