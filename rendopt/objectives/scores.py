@@ -57,14 +57,15 @@ def object_ious(
         fragments = rasterize_through(scene, Viewport.cropped(scene, [view], [box], *size))
         ids = fragments.interpolate(vertex_ids).round()
         crop = picture.cropped(box, *size)
+        usable = 1 if crop.ignore is None else 1 - crop.ignore
         for name in names:
             visible, everything = fragments.resolve(
                 (ids == list(scene.objects).index(name)).float()
             )
             if name in crop.masks:
-                pairs[name].append((visible[0, ..., 0], crop.masks[name]))
+                pairs[name].append((visible[0, ..., 0] * usable, crop.masks[name]))
             elif crop.mask is not None and not crop.masks:
-                pairs[name].append((everything[0], crop.mask))
+                pairs[name].append((everything[0] * usable, crop.mask))
     return {name: value for name in names if (value := iou(pairs[name])) is not None}
 
 
@@ -72,9 +73,10 @@ def object_ious(
 def view_scores(scene: Scene, view: int, picture: Picture) -> dict[str, float]:
     """A view's mask IoU and, over the object, its PSNR in sRGB and the RMS error of its depth."""
     rendering, scores = render(scene, views=[view]), {}
-    inside = rendering.mask[0] == 1
+    mask = rendering.mask[0] if picture.ignore is None else rendering.mask[0] * (1 - picture.ignore)
+    inside = mask == 1
     if picture.mask is not None:
-        overlap = iou([((rendering.mask[0] > 0.5).float(), (picture.mask > 0.5).float())])
+        overlap = iou([((mask > 0.5).float(), (picture.mask > 0.5).float())])
         scores["iou"] = 1.0 if overlap is None else overlap
         inside &= picture.mask > 0.99
     if picture.color is not None and inside.any():

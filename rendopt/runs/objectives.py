@@ -6,6 +6,8 @@ from ..config.yaml_text import Keys
 from ..errors import InputError
 from ..objectives.loss_names import LOSS_TARGETS
 from ..objectives.objective import Objective
+from ..scene.material import GLOSS_SLOTS
+from ..scene.parameters import spec_at_start
 from . import user_code
 from .dataset import Dataset
 
@@ -53,6 +55,9 @@ def _default_losses(config: Config, stage: StageConfig, available: list[str]) ->
         return {f"{kind}_l1": 1.0 for kind in available if kind in _normal_kinds(config)}
     # Highlights are far brighter than the rest, and would rule a squared error.
     color = "color_robust" if config.render.shading == "lit" else "color"
+    specs = map(spec_at_start, config.stage_parameters(stage))
+    if config.render.shading == "lit" and any(spec and spec.slot in GLOSS_SLOTS for spec in specs):
+        color = "color_relative"  # Highlights are what shows gloss, so they are no outliers here.
     if any(options.remesh for options in config.parameters.values()):
         color = "color_l1"  # It keeps pulling at small errors, which is where detail is.
     return {color if kind == "color" else kind: 1.0 for kind in available}

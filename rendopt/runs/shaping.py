@@ -33,7 +33,7 @@ def hull_object(
     for view, picture in zip(views, Dataset(experiment, views, target), strict=True):
         mask = picture.masks.get(name, picture.mask)
         if mask is not None and mask.any() and not (view.is_synthetic and target_is_hull):
-            cones.append(SilhouetteCone(view.camera, mask))
+            cones.append(SilhouetteCone(view.camera, mask, picture.ignore))
     with experiment.at("objects", name, "shape"):
         if not cones:
             raise InputError("a hull needs masks: give the views `mask` files, or a `background`")

@@ -264,3 +264,18 @@ def test_a_short_bake_reaches_black(steps):
         "stages": [{"steps": 1}],
     }
     assert fit(source, bake={"size": 16, "steps": steps}).parameters["a.texture"].median() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("roughness", "metalness", "start"), [(0.12, 0, 0.5), (0.12, 1, 0.9), (0.7, 0.5, 0.3)]
+)
+def test_roughness_is_found_under_a_sharp_highlight(roughness, metalness, start):
+    ball = {"shape": "sphere", "color": [0.5, 0.3, 0.2]}
+    source = {
+        "objects": {"a": ball | {"roughness": roughness, "metalness": metalness}},
+        "views": {"orbit": 2, "width": 48, "height": 48},
+        "lights": {"lamp": {"type": "point", "position": [2, 3, -4], "intensity": 60}},
+        "render": {"shading": "lit"},
+        "parameters": {"a.roughness": {"init": start}},
+    }
+    assert fit(source).parameters["a.roughness"].item() == pytest.approx(roughness, abs=0.005)

@@ -56,7 +56,18 @@ def loss_and_gradient(config, shrink=1, fused=True):
 
 @pytest.mark.parametrize("shrink", [1, 2])
 @pytest.mark.parametrize(
-    "name", ["color", "color_l1", "color_robust", "ssim", "mask", "depth", "normal", "normal_l1"]
+    "name",
+    [
+        "color",
+        "color_l1",
+        "color_robust",
+        "color_relative",
+        "ssim",
+        "mask",
+        "depth",
+        "normal",
+        "normal_l1",
+    ],
 )
 def test_each_loss_leaves_ignored_pixels_out(name, shrink):
     config = source(FILES | {"ignore": "ignore.png"}, losses={name: 1})
@@ -105,6 +116,24 @@ def test_masks_from_a_background_leave_ignored_pixels_out():
     expected = np.load("mask.npy")
     expected[HIDDEN] = 0
     assert np.abs(prepare(config).frames[0].picture(0).mask.numpy() - expected).sum() < 15
+
+
+def test_ignored_pixels_carve_no_hull():
+    shoot(junk=1)
+    views = [{"camera": CAMERA, "mask": "mask.npy", "ignore": "ignore.png"}]
+    views += [{"camera": CAMERA | {"position": place}} for place in ([4, 0, 0], [0, 4, 1])]
+    config = {"objects": {"a": {"shape": "hull"}}, "target": {"objects": BOX}, "views": views}
+    box = load_scene({"objects": BOX}).vertices("a")
+    assert load_scene(config).vertices("a")[:, 0].max() > box[:, 0].max() - 0.1
+
+
+def test_scores_leave_ignored_pixels_out():
+    shoot(junk=1)
+    view = {"camera": CAMERA, "ignore": "ignore.png"} | FILES
+    config = source({}, views=[view, view], held_out=[1], losses={"mask": 1}, steps=0)
+    record = fit(config | {"parameters": {"a.translation": {}}}).record
+    assert record["objects"]["a"]["iou"] > 0.97
+    assert record["held_out"] == [{"view": 1, "iou": 1, "psnr": 100, "depth": 0}]
 
 
 def test_one_transparent_pixel_is_ignored():

@@ -63,13 +63,19 @@ class SilhouetteCone:
         origin, direction: float64 (3,), in world space: the ray through the mask's centroid.
     """
 
-    def __init__(self, camera: Camera, mask: Tensor) -> None:
+    def __init__(self, camera: Camera, mask: Tensor, ignore: Tensor | None = None) -> None:
+        """Pixels that are 1 in (H, W) `ignore` carve nothing, since the object may lie there."""
         self.camera = camera
         self._stride = stride = math.ceil(max(mask.shape) / LARGEST_MASK)
         small = avg_pool2d(mask[None].cpu(), stride, ceil_mode=True)[0]
         inside = (small >= min(0.5, float(small.max()))).numpy()
-        self.cut_off = bool(inside[[0, -1]].any() or inside[:, [0, -1]].any())
-        signed = ndimage.distance_transform_edt(~inside) - ndimage.distance_transform_edt(inside)
+        kept = inside
+        if ignore is not None:
+            either = avg_pool2d(mask.maximum(ignore)[None].cpu(), stride, ceil_mode=True)[0]
+            kept = inside | (either >= 0.5).numpy()
+        whole = ndimage.binary_propagation(inside, mask=kept)
+        self.cut_off = bool(whole[[0, -1]].any() or whole[:, [0, -1]].any())
+        signed = ndimage.distance_transform_edt(~kept) - ndimage.distance_transform_edt(kept)
         # The outline lies half way between the centres of the pixels inside and outside.
         self._pixel_distances = torch.from_numpy(signed - 0.5 * np.sign(signed)) * stride
         pixels = (torch.from_numpy(np.argwhere(inside)).flip(1).double() + 0.5) * stride - 0.5
