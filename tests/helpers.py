@@ -122,10 +122,16 @@ def result_json(folder):
     return json.loads(Path(folder, "result.json").read_text())
 
 
+def attempt(source, *overrides, **settings):
+    """Fit on the CPU without a run folder. It may be too short to arrive, but must not fail."""
+    settings = {"out": False, "progress": False} | settings
+    result = rendopt.fit(source, "render.device=cpu", *overrides, **settings)
+    assert result.status in ("converged", "finished", "stuck"), result.message
+    return result
+
+
 def fit(source, *overrides, **settings):
-    """Fit on the CPU without a run folder, and check that the fit ended well."""
-    result = rendopt.fit(
-        source, "render.device=cpu", *overrides, out=False, progress=False, **settings
-    )
-    assert result.status in ("converged", "finished")
+    """The same, for a fit that must succeed."""
+    result = attempt(source, *overrides, **settings)
+    assert result.status != "stuck", result.message
     return result

@@ -14,7 +14,7 @@ import pytest
 import rendopt
 from rendopt.compute.cpu import CpuBackend
 
-from .helpers import ROOT, TEAPOT_SCENE, fit
+from .helpers import ROOT, TEAPOT_SCENE, attempt
 
 LAYERS = [
     *("deferred", "inputs", "errors", "limits", "compute", "geometry", "optim", "scene", "formats"),
@@ -113,6 +113,6 @@ def test_the_calls_from_fit_to_a_kernel_never_return_to_a_package(monkeypatch):
         launch(*arguments, **options)
 
     monkeypatch.setattr(CpuBackend, "launch", traced)
-    fit(TEAPOT_SCENE, views={"width": 32, "height": 32}, steps=3)
+    attempt(TEAPOT_SCENE, views={"width": 32, "height": 32}, steps=3)
     assert ("runs", "optim", "objectives", "rendering") in paths
     assert [path for path in paths if len(set(path)) < len(path)] == []

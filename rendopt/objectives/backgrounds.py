@@ -18,6 +18,10 @@ SEE_THROUGH = 0.5
 more contrast, it is a shadow or a dull patch on the object."""
 PLAIN_BORDER = 0.9
 """The share of a border that must match for it to be plain. The object may cross the rest."""
+BACKDROP_CONTRAST = 0.04
+"""A pixel shows a plain backdrop if its contrast is within this, which leaves room for noise."""
+BACKDROP_BORDER = 0.7
+"""The share of a border that a plain backdrop takes at least. Occluders may cross the rest."""
 
 
 def foreground(color: Tensor, threshold: float, closing: int = 0) -> Tensor:
@@ -62,6 +66,14 @@ def matted(color: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
 def is_plain(color: Tensor, threshold: float) -> bool:
     """Whether the contrast of nearly all of a picture's border is within `threshold`."""
     return bool((_border(_contrast(color)) <= threshold).float().mean() > PLAIN_BORDER)
+
+
+def plain_pixels(color: Tensor) -> Tensor:
+    """(H, W) flags for the pixels that show a plain backdrop. Without one, none is set."""
+    contrast = _contrast(color)
+    if (_border(contrast) <= BACKDROP_CONTRAST).float().mean() <= BACKDROP_BORDER:
+        return torch.zeros_like(contrast, dtype=torch.bool)
+    return contrast <= BACKDROP_CONTRAST
 
 
 def _contrast(color: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The losses that compare a rendering with its targets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from ..rendering.protocol import Rendering
 from ..rendering.raster.kernels.image_adjoint import ROBUST_SCALE
 from ..scene.scene import Scene
 from .loss_names import LOSS_TARGETS
-from .targets import Targets
+from .targets import Keypoints, Targets
 
 SSIM_TAPS = 11
 SSIM_SIGMA = 1.5
@@ -122,12 +122,18 @@ def _depth_loss(rendering: Rendering, targets: Targets, size: float) -> Tensor:
 
 def keypoint_loss(scene: Scene, targets: Targets) -> Tensor:
     """The mean squared distance of vertices from their pixels, over the image's longer side."""
+    errors = torch.cat([errors for *_, errors in keypoint_errors(scene, targets)])
+    errors = errors / max(scene.width, scene.height)
+    return errors.square().sum(1).mean().float()
+
+
+def keypoint_errors(scene: Scene, targets: Targets) -> Iterator[tuple[str, Keypoints, Tensor]]:
+    """For each object and view: its name, its keypoints, and their (n, 2) errors in pixels."""
     intrinsics, poses = scene.intrinsics(), scene.camera_from_world()
-    errors = []
     for name, seen in targets.keypoints.items():
         world = scene.vertices(name)
-        for view, vertices, pixels in seen:
+        for keypoints in seen:
+            view, vertices, pixels = keypoints
             points = world.index_select(0, vertices).double()
             points = points @ poses[view, :3, :3].T + poses[view, :3, 3]
-            errors.append(scene.cameras[view].project(points, intrinsics[view]) - pixels)
-    return (torch.cat(errors) / max(scene.width, scene.height)).square().sum(1).mean().float()
+            yield name, keypoints, scene.cameras[view].project(points, intrinsics[view]) - pixels

@@ -16,6 +16,7 @@ from ..rendering.viewport import Viewport
 from ..scene.scene import Scene
 from .fused import FusedLoss
 from .losses import image_loss, keypoint_loss
+from .observation import Observation
 from .priors import PRIORS
 from .targets import Targets
 
@@ -43,6 +44,8 @@ class Objective:
     """How many views each step renders. None is all of them."""
     resolution: float = 1.0
     """The size of the images, as a share of the cameras'."""
+    photos: Mapping[int, Observation] = field(default_factory=dict)
+    """By view, if the objective is their likelihood. `weights` then only names its terms."""
 
 
 class ViewSampler:

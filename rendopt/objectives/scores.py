@@ -1,7 +1,7 @@
 """How well a scene agrees with its targets, in figures that people know."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -11,7 +11,6 @@ from ..rendering.render import rasterize_through, render, render_through
 from ..rendering.viewport import Viewport
 from ..scene.scene import Scene
 from ..scene.settings import RenderSettings
-from .objective import Objective, ViewSampler
 from .regions import region
 from .targets import Picture
 
@@ -26,17 +25,17 @@ def iou(pairs: Iterable[tuple[Tensor, Tensor]]) -> float | None:
     return float(intersection / union) if union else None
 
 
-@torch.no_grad()
-def silhouette_iou(scene: Scene, objective: Objective) -> float | None:
-    """The IoU of the whole scene with an objective's masks, over the views that have one."""
-
-    def masks(views: list[int] | None) -> tuple[Tensor, Tensor]:
-        viewport = Viewport.of(scene, views, canvas=(scene.width, scene.height))
-        targets, rendered = objective.targets.of(views), render_through(scene, viewport).mask
-        return targets.where_known("mask", rendered), targets.images["mask"]
-
-    batches = ViewSampler(len(scene.cameras), objective.batch).epoch()
-    return iou(map(masks, batches)) if "mask" in objective.targets.images else None
+def object_coverages(
+    scene: Scene, viewport: Viewport, names: Iterable[str]
+) -> Iterator[tuple[str, Tensor]]:
+    """Each named object with its visible (H, W) coverage in a viewport of one view."""
+    fragments = rasterize_through(scene.with_settings(RenderSettings(samples=1)), viewport)
+    counts = torch.tensor([len(instance.mesh.vertices) for instance in scene.objects.values()])
+    vertex_ids = torch.arange(len(counts)).repeat_interleave(counts)[:, None].float()
+    ids = fragments.interpolate(vertex_ids).round()
+    numbers = {name: number for number, name in enumerate(scene.objects)}
+    for name in names:
+        yield name, fragments.resolve((ids == numbers[name]).float())[0][0, ..., 0]
 
 
 @torch.no_grad()
@@ -44,9 +43,6 @@ def object_ious(
     scene: Scene, names: Sequence[str], pictures: Iterable[Picture]
 ) -> dict[str, float]:
     """The IoU of each object's visible part with its own mask, or else of all with a shared one."""
-    scene = scene.with_settings(RenderSettings(samples=1))
-    counts = torch.tensor([len(instance.mesh.vertices) for instance in scene.objects.values()])
-    vertex_ids = torch.arange(len(counts)).repeat_interleave(counts)[:, None].float()
     pairs: dict[str, list[tuple[Tensor, Tensor]]] = {name: [] for name in names}
     for view, picture in enumerate(pictures):
         if picture.mask is None and not picture.masks:
@@ -54,18 +50,15 @@ def object_ious(
         box = region(scene, view, scene.objects, picture, 0)
         zoom = min(1, MAX_SIDE / max(box[2:]))
         size = max(1, round(box[2] * zoom)), max(1, round(box[3] * zoom))
-        fragments = rasterize_through(scene, Viewport.cropped(scene, [view], [box], *size))
-        ids = fragments.interpolate(vertex_ids).round()
-        crop = picture.cropped(box, *size)
+        viewport, crop = Viewport.cropped(scene, [view], [box], *size), picture.cropped(box, *size)
         usable = 1 if crop.ignore is None else 1 - crop.ignore
-        for name in names:
-            visible, everything = fragments.resolve(
-                (ids == list(scene.objects).index(name)).float()
-            )
-            if name in crop.masks:
-                pairs[name].append((visible[0, ..., 0] * usable, crop.masks[name]))
-            elif crop.mask is not None and not crop.masks:
-                pairs[name].append((everything[0] * usable, crop.mask))
+        if crop.masks:
+            for name, visible in object_coverages(scene, viewport, crop.masks.keys() & names):
+                pairs[name].append((visible * usable, crop.masks[name]))
+        elif crop.mask is not None:
+            everything = render_through(scene.with_settings(RenderSettings(samples=1)), viewport)
+            for name in names:
+                pairs[name].append((everything.mask[0] * usable, crop.mask))
     return {name: value for name in names if (value := iou(pairs[name])) is not None}
 
 

@@ -28,11 +28,13 @@ class Level:
     until: float = math.inf
     """The progress at which the next level takes over."""
     noisy: bool = False
-    """Whether the loss is random. The latest iterate then counts as the best."""
+    """Whether the loss is random, so that it cannot tell a stall. Its latest iterate is kept."""
     widening: float | None = None
     """What the preconditioners' smoothing is multiplied by. None follows the count of steps."""
     replayable: bool = False
     """Whether every call does the same work on the same tensors, as a CUDA graph requires."""
+    keeps_best: bool = True
+    """Whether the iterate with the lowest loss is kept, rather than the latest."""
 
 
 class Descent:
@@ -146,7 +148,8 @@ class Descent:
                 if parameter.leaf.grad is not None and not math.isfinite(parameter.leaf.grad.sum()):
                     raise FitError(f"the gradient of {name} is NaN or infinite")
         loss = sum(numbers.values())
-        if level.noisy or self._level not in self._best or loss < self._best[self._level][0]:
+        keeps_latest = level.noisy or not level.keeps_best
+        if keeps_latest or self._level not in self._best or loss < self._best[self._level][0]:
             self._best[self._level] = loss, self.optimizer.iterate()
         numbers.pop("", None)
         return Step(

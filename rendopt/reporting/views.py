@@ -47,8 +47,8 @@ class CroppedViews:
         """Render the scene as it is now, and pair it with the targets.
 
         Args:
-            photos: Whether the targets are photos that only poses are fitted to. The objects are
-                then lit by a headlight, and not by the scene's lights.
+            photos: Whether the targets are photos that only geometry is fitted to. The objects
+                are then lit by a headlight, and not by the scene's lights.
         """
         viewport = self._viewport()
         if not photos:

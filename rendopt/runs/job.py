@@ -63,6 +63,13 @@ class Job:
         return [name for name in self.aligned if name in self.alignment.searched]
 
     @property
+    def places_in_photos(self) -> bool:
+        """Whether it lines geometry up with photos whose colours it does not try to match."""
+        specs = map(self.scene.table.spec, self.parameters)
+        on_photos = all(objective.photos for objective in self.objectives)
+        return on_photos and not any(spec.changes_color for spec in specs)
+
+    @property
     def tracks(self) -> bool:
         """Whether each frame starts from the last. A BOP scene's images need not be in order."""
         track = self.experiment.config.track

@@ -3,6 +3,7 @@
 The other files of a run folder are the same in both, so a finished run needs no migration.
 """
 
+import math
 from typing import Any
 
 from ..objectives.loss_names import LOSS_TARGETS
@@ -18,7 +19,26 @@ _RENAMED = {
 """Format 1's names for the state of polishing."""
 
 
-def stages_of_format_1(job: Job, saved: dict[str, Any]) -> list[dict[str, Any]] | None:
+def settings_of_format_1(job: Job, saved: dict[str, Any]) -> dict[str, Any]:
+    """The keys that a config of format 1 needs in order to mean what it did."""
+    settings = {"losses": _losses(job), "stages": _stages(job, saved)}
+    return {key: value for key, value in settings.items() if value}
+
+
+def _losses(job: Job) -> dict[str, float] | None:
+    """Format 1's default losses, if some stage used them and now has others."""
+    config = job.experiment.config
+    changed = [each for each in job.objectives if each.photos or "color_relative" in each.weights]
+    if not changed:
+        return None
+    targets = changed[0].targets
+    color = "color_robust" if config.render.shading == "lit" else "color"
+    color = "color_l1" if job.experiment.remeshed else color
+    kinds = [*targets.images, *(["keypoints"] if targets.keypoints else [])]
+    return {color if kind == "color" else kind: 1.0 for kind in kinds}
+
+
+def _stages(job: Job, saved: dict[str, Any]) -> list[dict[str, Any]] | None:
     """The config's `stages` with polishing written out, or None if the run had no such stage.
 
     Format 1 has no key for it. A fit of meshes of at least 2^14 vertices to normals, and to nothing
@@ -43,12 +63,17 @@ def stages_of_format_1(job: Job, saved: dict[str, Any]) -> list[dict[str, Any]] 
 
 
 def checkpoint_of_format_1(job: Job, saved: dict[str, Any]) -> Checkpoint:
-    """A checkpoint of format 1, for a job whose config has been given `stages_of_format_1`."""
+    """A checkpoint of format 1, for a job whose config has `settings_of_format_1`."""
     place = saved["place"]
+    stage = place["phase"]
+    # Only the steps of the first stage matter, and only if that was an alignment. Format 1 had no
+    # second one for the cameras, which a run that is past the first therefore skips.
+    steps = (place["aligning_steps"],) * stage
+    if stage and len(job.alignment.stages) > 1:
+        steps = (steps[0], 0, *steps[1:])
     return Checkpoint(
         frame=place["frame"],
-        # Only the steps of the first stage matter, and only if that was an alignment.
-        stage_steps=(place["aligning_steps"],) * place["phase"],
+        stage_steps=steps,
         steps=place["steps"],
         levels=place["stages"],
         seconds=place["seconds"],
@@ -58,7 +83,7 @@ def checkpoint_of_format_1(job: Job, saved: dict[str, Any]) -> Checkpoint:
         frames=tuple(place["records"]),
         stage_start=_snapshot(place["scene"]),
         frame_start=_snapshot(place["found"]),
-        solver=saved["descent"] and _solver(job, place["phase"], saved["descent"]),
+        solver=saved["descent"] and _solver(job, len(steps), saved["descent"]),
         random=tuple(saved["random"]),
         threads=saved["threads"],
     )
@@ -96,6 +121,10 @@ def _solver(job: Job, stage: int, old: dict[str, Any]) -> dict[str, Any]:
     )
     # The moments of a group of short leaves were stacked, and Adam knows how to take them apart.
     objective = job.objectives[min(stage - len(job.alignment.stages), len(job.objectives) - 1)]
+    if "depth" in objective.weights or any(view.files for view in job.frames[0].views):
+        # These losses now treat depth and backdrops differently, so the old values do not compare.
+        state["best"] = {level: (math.inf, best) for level, (_, best) in state["best"].items()}
+        state["schedule"]["loss_to_beat"] = math.inf
     adam = Adam({name: job.parameters[name] for name in objective.parameters}, noisy=False)
     adam.moments = {_renamed(name): Moments(*saved) for name, saved in moments.items()}
     state["optimizer"] = adam.state()

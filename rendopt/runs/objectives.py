@@ -6,6 +6,7 @@ from ..config.yaml_text import Keys
 from ..errors import InputError
 from ..objectives.loss_names import LOSS_TARGETS
 from ..objectives.objective import Objective
+from ..objectives.observation import Observation
 from ..scene.material import GLOSS_SLOTS
 from ..scene.parameters import spec_at_start
 from . import user_code
@@ -17,10 +18,17 @@ def build_objectives(experiment: Experiment, dataset: Dataset) -> list[Objective
     config, targets = experiment.config, dataset.targets()
     available = [*targets.images, *(["keypoints"] if targets.keypoints else [])]
     longer_side = max(max(camera.width, camera.height) for camera in dataset.cameras)
+    photos: dict[int, Observation] = {}
     objectives = []
     for index, stage in enumerate(config.planned_stages):
         keys: Keys = ("losses",) if stage.losses is None else ("stages", index, "losses")
         losses = config.losses if stage.losses is None else stage.losses
+        parameters, batch = config.stage_parameters(stage), stage.batch or config.batch
+        if losses is None and _fits_photos(config, stage, dataset, available):
+            photos = photos or {k: o for k, o in enumerate(map(Observation.of, dataset)) if o}
+            terms = dict.fromkeys(["outline", *(kind for kind in available if kind != "mask")], 1.0)
+            objectives.append(Objective(targets, terms, parameters, batch=batch, photos=photos))
+            continue
         losses = _default_losses(config, stage, available) if losses is None else losses
         weights, functions = {}, {}
         for name, loss in losses.items():
@@ -40,9 +48,23 @@ def build_objectives(experiment: Experiment, dataset: Dataset) -> list[Objective
             raise experiment.document.error(keys, "at least one weight must be above 0")
         resolution = stage.resolution or 1
         share = min(1, resolution / longer_side) if resolution > 1 else resolution
-        parameters, batch = config.stage_parameters(stage), stage.batch or config.batch
         objectives.append(Objective(targets, weights, parameters, functions, batch, share))
     return objectives
+
+
+def _fits_photos(
+    config: Config, stage: StageConfig, dataset: Dataset, available: list[str]
+) -> bool:
+    """Whether a stage without `losses` lowers the likelihood of photos, rather than plain errors.
+
+    Renders and normal maps have no noise, light or occluder to discount. Nor can remeshing tell a
+    hidden part from one that is not there, so it takes a mask for the whole outline.
+    """
+    synthetic = any(view.is_synthetic for view in dataset.views)
+    normals = "normal" in available or config.render.shading == "normals"
+    remeshes = any(config.parameters[name].remesh for name in config.stage_parameters(stage))
+    carves = remeshes and "mask" in available
+    return not (synthetic or normals or carves or stage.polish or available == ["keypoints"])
 
 
 def _normal_kinds(config: Config) -> set[str]:

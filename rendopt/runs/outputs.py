@@ -28,7 +28,7 @@ from . import user_code
 from .dataset import Dataset
 from .folder import FORMAT, write_json
 from .job import Job
-from .verdicts import held_out_scores, object_poses
+from .records import held_out_scores, object_poses
 
 MAX_INLINE_SIZE = 64
 """An array of more numbers is stored beside config.yaml, which then stays readable."""
@@ -44,7 +44,8 @@ def resolved_config(job: Job) -> tuple[str, dict[str, Any]]:
     has_pose = any(job.scene.table.spec(name).chart is Chart.RIGID for name in config.parameters)
     if has_pose or job.alignment.stages:
         data["align"] = bool(job.alignment.stages)
-    if config.losses is None and config.stages is None and job.objectives and len(job.frames) == 1:
+    plain_losses = len(job.objectives) == 1 and not job.objectives[0].photos
+    if config.losses is None and config.stages is None and plain_losses and len(job.frames) == 1:
         data["losses"] = dict(job.objectives[0].weights)
     if config.target is not None:
         # The target merges over `objects`, so what it lacks must be written as null.

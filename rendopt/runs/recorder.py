@@ -38,7 +38,7 @@ class Recorder(ExitStack):
         self._job, self.folder = job, folder
         self._observers = list(observers)
         self._shows_pictures = folder is not None or progress
-        self._views = ProgressViews(job.frames[0].cameras, photos=not job.objectives)
+        self._views = ProgressViews(job.frames[0].cameras, photos=job.places_in_photos)
         self.begin_frame(job.frames[0])
         self.checkpoints: CheckpointWriter | None = None
         if folder is not None:

@@ -125,8 +125,8 @@ def _checkpoint_of(folder: Path, job: Job) -> tuple[Job, Checkpoint]:
         return job, Checkpoint()
     if saved.pop("format") > 1:
         return job, Checkpoint(**saved)
-    if stages := migrations.stages_of_format_1(job, saved):
-        job = prepare(folder / "config.yaml", settings={"stages": stages})
+    if settings := migrations.settings_of_format_1(job, saved):
+        job = prepare(folder / "config.yaml", settings=settings | {"align": bool(job.aligned)})
         outputs.write_config(folder, *outputs.resolved_config(job))
     return job, migrations.checkpoint_of_format_1(job, saved)
 
@@ -144,7 +144,7 @@ def preview(experiment: Experiment, out: Path | None) -> Path:
     for dataset in [*job.frames[:MAX_PREVIEWS], *filter(None, [job.held_out])]:
         scene = job.scene.with_cameras(dataset.cameras)
         for index, view in enumerate(dataset.views):
-            write_preview(folder, scene, index, view.number, dataset.crop, not job.objectives)
+            write_preview(folder, scene, index, view.number, dataset.crop, job.places_in_photos)
         dataset.forget()
     return folder
 

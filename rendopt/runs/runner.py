@@ -14,8 +14,9 @@ from .checkpoints import Checkpoint
 from .job import Job
 from .objectives import build_objectives
 from .recorder import Recorder
+from .records import frame_record
 from .stages import descent_solver, next_solver, stage_count
-from .verdicts import frame_record, judged
+from .verdicts import judged
 
 
 class Runner:
@@ -83,8 +84,8 @@ class Runner:
                     outcome = solution.outcome
                     if outcome.status in CUT_SHORT:
                         break
-                outcome = judged(job, objectives, solution)
-                record = frame_record(job, dataset, solution.findings, outcome)
+                outcome, verdicts = judged(job, dataset, objectives, solution)
+                record = frame_record(job, dataset, solution, outcome, verdicts)
                 self._recorder.end_frame(dataset)
         except KeyboardInterrupt as error:
             return outcome.cut_short(error, position.steps)

@@ -7,6 +7,7 @@ baking.
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ..objectives.likelihood import photo_pyramid
 from ..objectives.objective import Objective, ViewSampler, pyramid
 from ..objectives.priors import PRIORS
 from ..optim.adam import Adam
@@ -81,7 +82,9 @@ def descent_solver(job: Job, objective: Objective, steps: int, coarse_to_fine: b
     """Adam on an objective's parameters, with remeshing for those that ask for it."""
     job.unfreeze_only(objective.parameters)
     sampler = ViewSampler(len(job.scene.cameras), objective.batch)
-    levels = pyramid(job.scene, objective, sampler, coarse_to_fine)
+    levels = (photo_pyramid if objective.photos else pyramid)(
+        job.scene, objective, sampler, coarse_to_fine
+    )
     schedule = Schedule(steps, job.experiment.config.early_stop)
     noisy = sampler.is_random
     if limits := remeshing_limits(job.experiment, job.scene, objective):

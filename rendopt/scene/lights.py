@@ -229,7 +229,11 @@ def quantities(light: type) -> dict[str, Quantity]:
 @cache
 def light_specs(light: type) -> tuple[ParameterSpec, ...]:
     """The parameters that a class of lights has."""
-    return tuple(replace(q.spec, kind=name) for name, q in quantities(light).items() if q.spec)
+    return tuple(
+        replace(q.spec, kind=name, changes_color=True)
+        for name, q in quantities(light).items()
+        if q.spec
+    )
 
 
 def check_lights(shading: str, lights: Mapping[str, type[Light]]) -> None:

@@ -136,6 +136,7 @@ _BASE_COLOR = partial(
     ParameterSpec,
     scale=_unitless,
     components="rgb",
+    changes_color=True,
     bounds=lambda leaf: (0.0, max(1.0, float(leaf.max()))),
     slot=BASE_COLOR,
     excludes=("color", "vertex_colors", "texture"),
@@ -153,7 +154,9 @@ TEXTURE = _BASE_COLOR(
     domain="texel",
     **_FIELD,
 )
-_GLOSS = partial(ParameterSpec, scale=_unitless, bounds=lambda _: (0.0, 1.0), remeshable=True)
+_GLOSS = partial(
+    ParameterSpec, scale=_unitless, bounds=lambda _: (0.0, 1.0), changes_color=True, remeshable=True
+)
 
 OBJECT_SPECS = [TRANSLATION, VERTEX_TRANSLATION, ROTATION, POSE, SCALE, NORMAL_OFFSET]
 """Every object has these parameters. Those that deform it do so in this order."""
@@ -175,7 +178,7 @@ PRINCIPAL_POINT = _GEOMETRIC(
 )
 CAMERA_SPECS = (CAMERA_POSE, FOCAL, PRINCIPAL_POINT)
 
-CODE = _GEOMETRIC("code", _unitless)  # Its model may drive anything.
+CODE = _GEOMETRIC("code", _unitless, changes_color=True)  # Its model may drive anything.
 
 
 class ParameterTable(dict[str, tuple[str, ParameterSpec]]):

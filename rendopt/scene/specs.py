@@ -67,6 +67,8 @@ class ParameterSpec:
     """What it has a row for, if it is a field over an object's surface."""
     moves_geometry: bool = False
     """Whether it moves or turns surfaces in the image. Only then does a fit start on small ones."""
+    changes_color: bool = False
+    """Whether it changes colours or light. Those of a photo are then fitted, and not discounted."""
     deform: Callable[[Tensor, Tensor], Tensor] | None = None
     """From an object's (V, 3) vertices in its own frame and the value, to the vertices it moves."""
     slot: Slot | None = None

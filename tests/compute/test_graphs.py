@@ -11,7 +11,7 @@ import rendopt
 from rendopt.compute.graphs import Replay
 
 from .. import tape
-from ..helpers import TEAPOT_SCENE, fit
+from ..helpers import TEAPOT_SCENE, attempt
 
 VIEWS = {"orbit": 2, "width": 140, "height": 128}
 SHIFTED = {"teapot.translation": {"init": 5}}
@@ -48,7 +48,7 @@ UNSTEADY = {
 def fitted(changes, **options):
     source = {"extends": TEAPOT_SCENE, "views": VIEWS, "steps": 16} | changes
     source["parameters"] = {"teapot.translation": None} | changes["parameters"]
-    return fit(source, **options)
+    return attempt(source, **options)
 
 
 @pytest.mark.filterwarnings("error")

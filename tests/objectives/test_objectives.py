@@ -15,7 +15,17 @@ from rendopt.formats.export import write_obj
 from rendopt.objectives.fused import FusedLoss
 from rendopt.rendering.viewport import Viewport
 
-from ..helpers import PER_VERTEX, TEAPOT_MESH, TEAPOT_SCENE, fit, icosphere, noise, scene_of, write
+from ..helpers import (
+    PER_VERTEX,
+    TEAPOT_MESH,
+    TEAPOT_SCENE,
+    attempt,
+    fit,
+    icosphere,
+    noise,
+    scene_of,
+    write,
+)
 
 SMALL = {"width": 96, "height": 96}
 CAMERA = {"position": [0, 150, -300], "look_at": [0, 45, 0], "width": 128, "height": 96}
@@ -49,7 +59,7 @@ def test_robust_losses_ignore_outliers():
     save_image("spots.png", torch.where(noise(48, 48, 1) < 0.2, 1, 0.2).expand(-1, -1, 3))
     source = {"objects": {"a": {"shape": "sphere"}}, "views": [view], "parameters": {"a.color": {}}}
     found = {
-        name: fit(source, losses={name: 1}).parameters["a.color"][0]
+        name: attempt(source, losses={name: 1}).parameters["a.color"][0]
         for name in ("color", "color_l1", "color_robust")
     }
     assert found["color"] > 0.33

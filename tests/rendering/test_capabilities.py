@@ -11,8 +11,8 @@ from rendopt.rendering.capabilities import RENDERERS, Capabilities, capabilities
 
 
 @pytest.mark.parametrize("name", RENDERERS)
-def test_each_entry_names_a_class(name):
-    assert isinstance(pkgutil.resolve_name(capabilities(name).implementation), type)
+def test_each_entry_names_a_function(name):
+    assert callable(pkgutil.resolve_name(capabilities(name).implementation))
 
 
 def test_only_the_rasteriser_rasterizes():

@@ -15,7 +15,17 @@ from rendopt.formats.export import write_glb, write_obj
 from rendopt.formats.images import save_image
 from rendopt.scene import rotations
 
-from ..helpers import PER_VERTEX, TEAPOT_MESH, TEAPOT_SCENE, fit, flipped_share, floats, mesh, noise
+from ..helpers import (
+    PER_VERTEX,
+    TEAPOT_MESH,
+    TEAPOT_SCENE,
+    attempt,
+    fit,
+    flipped_share,
+    floats,
+    mesh,
+    noise,
+)
 
 SMALL = {"width": 192, "height": 192}
 BALL = {"a": {"shape": "sphere"}}
@@ -210,7 +220,7 @@ def test_a_short_fit_of_each_parameter_lowers_the_loss(name, perturb):
     """An object's pose goes to the pose solver, which has quick tests of its own."""
     source = lit_teapot(name, 32)
     start = perturb(load_scene(source)[name].cpu())
-    result = fit(source, parameters={name: {"init": start}}, steps=20)
+    result = attempt(source, parameters={name: {"init": start}}, steps=20)
     assert result.final_loss < 0.85 * result.first_loss
 
 
@@ -307,7 +317,9 @@ def test_a_hidden_object_is_named():
     objects = BALL | {"core": {"shape": "sphere", "scale": 0.2}}
     parameters = {"a.translation": {"init": 0.1}, "core.translation": {"init": 0.1}}
     with pytest.warns(RendoptWarning, match=r"gradient of core\.translation is all zero"):
-        fit({"objects": objects, "views": [{"camera": FRONT}], "parameters": parameters}, steps=2)
+        attempt(
+            {"objects": objects, "views": [{"camera": FRONT}], "parameters": parameters}, steps=2
+        )
 
 
 def test_two_runs_agree_bit_for_bit():

@@ -19,7 +19,7 @@ import rendopt
 from rendopt import FitError, InputError, load_result, resume
 from rendopt.runs import checkpoints
 
-from .. import photos
+from .. import lump, photos
 from ..helpers import PER_VERTEX, ROOT, TEAPOT_SCENE, command, result_json, write, write_png
 
 SMALL = {"orbit": 4, "width": 40, "height": 40}
@@ -38,6 +38,12 @@ def sequence():
     for k in range(3):
         photos.photograph({"pot": photos.placed(photos.pose((-150, 35 + 20 * k, 8)))}, f"f{k}")
     return photos.source([{"camera": photos.CAMERA, "mask": "f*-pot.png"}]) | {"steps": 14}
+
+
+def photo():
+    lump.shoot("clutter", hidden_from=78)
+    parameters = {"it.translation": {"init": 0.1}, "it.vertex_translation": {}}
+    return lump.lump_fit(["image", "depth"], parameters) | {"align": True, "steps": 40}
 
 
 CASES = {
@@ -72,6 +78,7 @@ CASES = {
         "parameters": {f"o{k}.translation": {"init": [2 * k, 0.3, 0]} for k in range(4)},
         "steps": 30,
     },
+    "photo": photo,
     "sequence": sequence,
     "remeshing": lambda: {
         "extends": ROOT / "configs" / "photographs.yaml",

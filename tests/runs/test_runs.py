@@ -164,7 +164,7 @@ def test_a_start_out_of_view_fails_loudly():
     assert done.exit_code == 1
     assert result_json("run")["status"] == "stuck"
     assert "warning: the gradient of teapot.translation is all zero" in done.stderr
-    assert "overlapping by only 0%" in done.stderr
+    assert "no view shows it" in done.stderr
 
 
 def test_render_shows_the_start_without_fitting():

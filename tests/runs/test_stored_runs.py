@@ -13,7 +13,10 @@ import torch
 from rendopt import load_result, resume
 from rendopt.runs import checkpoints
 from rendopt.runs.folder import FORMAT
+from rendopt.runs.job import prepare
+from rendopt.runs.migrations import settings_of_format_1
 
+from ..lump import lump_fit, shoot
 from .test_resume import Cut
 
 STORED = Path(__file__).parent / "stored"
@@ -74,6 +77,13 @@ def test_a_migrated_run_can_be_interrupted_again(monkeypatch):
     ]
     assert torch.load("run/checkpoint.pt")["format"] == FORMAT
     assert_ends_as_the_unbroken_run(resume("run", progress=False), stored)
+
+
+def test_a_run_of_format_1_on_photos_keeps_the_losses_that_it_began_with():
+    shoot()
+    job = prepare(lump_fit(["image", "mask"], {"it.translation": {}}) | {"stages": [{}, {}]})
+    settings = settings_of_format_1(job, {"place": {"aligning_steps": 0}})
+    assert settings == {"losses": {"color": 1, "mask": 1}}
 
 
 def test_the_manual_names_every_key_of_a_checkpoint():

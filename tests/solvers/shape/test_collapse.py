@@ -11,7 +11,7 @@ from rendopt.runs import checkpoints
 from rendopt.runs.job import prepare
 from rendopt.solvers.shape.remesher import CollapseWatch
 
-from ...helpers import ROOT, fit
+from ...helpers import ROOT, attempt, fit
 
 SHAPE = ROOT / "scenes" / "shape.yaml"
 VIEWS = {"width": 48, "height": 48}
@@ -105,7 +105,7 @@ def test_the_final_loss_is_that_of_the_mesh_that_is_kept():
 
 @pytest.mark.parametrize("steps", [6, 40])
 def test_a_tiny_start_that_crumples_as_it_grows_has_not_collapsed(steps):
-    assert fit(SHAPE, "objects.it.scale=0.03", views=VIEWS, steps=steps).steps == steps
+    assert attempt(SHAPE, "objects.it.scale=0.03", views=VIEWS, steps=steps).steps == steps
 
 
 def test_a_fit_to_a_thin_sheet_has_not_collapsed():

@@ -19,7 +19,7 @@ from rendopt.solvers.shape.polishing import PolishOptions, polishing_solver
 from rendopt.solvers.shape.remesh_options import DEFAULT_OPTIONS
 from rendopt.solvers.shape.remesher import Remesher, RemeshLimits
 
-from ...helpers import ROOT, TEAPOT_MESH, fit, result_json
+from ...helpers import ROOT, TEAPOT_MESH, attempt, fit, result_json
 
 SHAPE, CONFIGS = ROOT / "scenes" / "shape.yaml", ROOT / "configs"
 RING = ROOT / "scenes" / "shapes" / "ring.ply"
@@ -97,12 +97,12 @@ def test_polishing_keeps_the_faces_and_the_users_losses(losses, terms):
     steps = []
     log = type("Log", (), {"observe": steps.append})
     stages = [{"steps": 30}, {"polish": True, "steps": 8}]
-    polished = fit(SHAPE, stages=stages, losses=losses, observers=[log], **TINY)
-    plain = fit(SHAPE, stages=stages[:1], losses=losses, **TINY)
+    polished = attempt(SHAPE, stages=stages, losses=losses, observers=[log], **TINY)
+    plain = attempt(SHAPE, stages=stages[:1], losses=losses, **TINY)
     assert [list(step.terms) for step in steps[31:]] == [terms] * 8
     assert torch.equal(mesh_of(polished).faces, mesh_of(plain).faces)
     assert not torch.equal(polished.scene.vertices("it"), plain.scene.vertices("it"))
-    judged = fit(SHAPE, losses=losses or {"color_l1": 1}, steps=0, **TINY)
+    judged = attempt(SHAPE, losses=losses or {"color_l1": 1}, steps=0, **TINY)
     assert polished.first_loss == judged.first_loss
 
 
