@@ -28,6 +28,9 @@ class PhotoOptions:
     deformable: bool = False
     """Whether parts of the outline can move on their own. One that lies on known background is
     then wrong, however well the rest of it fits."""
+    guided: bool = False
+    """Whether keypoints lead the fit. An outline that no mask gives then need not lead it, and is
+    weighted as what it may well be: some other edge within its radius, all along a region."""
     outliers: float = 0.15
     """The prior share of an object's pixels that show something else, or that no light explains."""
     degrees_of_freedom: float = 3.0
@@ -272,6 +275,8 @@ class Explanation:
             known = box_sum(photo.background, 1) > 2
             inlier = torch.where(known, 1, inlier)
         variance = min(sigma, options.max_outline_noise) ** 2 * options.outline_correlation
+        if options.guided and photo.mask is None:
+            variance = max(sigma, radius / 2) ** 2 * max(self.block, options.outline_correlation)
         weight = self.confidence * inlier * self.offset.abs().clamp_min(1) / variance
         self.terms["outline"] = Term((self.render.alpha - seen)[None], weight, cost)
 

@@ -52,7 +52,10 @@ class PhotoLoss:
         self._moves = any(spec.moves_geometry for spec in specs)
         free_light = not any(spec.changes_color for spec in specs)
         deformable = any(spec.deform for spec in specs)
-        self._options = replace(options, free_light=free_light, deformable=deformable)
+        guided = bool(objective.targets.keypoints)
+        self._options = replace(
+            options, free_light=free_light, deformable=deformable, guided=guided
+        )
 
     def of_views(self, views: list[int] | None) -> dict[str, Tensor]:
         photos, geometries = self._views.photos, self._views.geometries
@@ -66,8 +69,10 @@ class PhotoLoss:
                 explanation = Explanation(photos[view], render, geometries[view], self._options)
                 for name, surrogate in self._surrogates(explanation).items():
                     surrogates[name] = surrogates[name] + surrogate
+                # Beside keypoints, which are independent, a region's pixels count as one.
+                pixels = explanation.block**2 if self._options.guided else 1
                 for name, term in explanation.terms.items():
-                    values[name] = values[name] + term.cost
+                    values[name] = values[name] + term.cost / pixels
         if "keypoints" in values:
             # The likelihood of Gaussian errors, at the variance that suits them best.
             each = keypoint_errors(self._scene, self._objective.targets)

@@ -14,6 +14,7 @@ from ..rendering.capabilities import capabilities
 from ..scene.parameters import (
     CAMERA_POSE,
     CAMERAS,
+    CODE,
     POSE,
     ROTATION,
     SCALE,
@@ -131,7 +132,11 @@ def _aligned_owners(
                 )
         return list(filter(suits, movable)) or movable
     asks_for_descent = config.align is False or config.losses or config.stages
-    one_rendered_object = len(scene.objects) == 1 and not any(view.keypoints for view in views)
+    has_keypoints = any(view.keypoints for view in views)
+    # Keypoints lead Adam in from any start, while aligning a shape that is still wrong misleads it.
+    deforms = any(spec is CODE or spec.deform for spec in map(scene.table.spec, fitted))
+    asks_for_descent = asks_for_descent or (has_keypoints and deforms)
+    one_rendered_object = len(scene.objects) == 1 and not has_keypoints
     can_render = possible and capabilities(scene.settings.renderer).rasterizes
     if asks_for_descent or not can_render or not (has_photos or one_rendered_object):
         return []

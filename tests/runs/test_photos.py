@@ -8,7 +8,7 @@ import torch
 
 from rendopt import load_scene
 
-from ..helpers import attempt, fit, noise
+from ..helpers import fit, noise
 from ..lump import CAMERA, LUMP, distance, lump_fit, shoot
 
 START = {"it.translation": {"init": [0.2, -0.15, 0.25]}}
@@ -67,17 +67,26 @@ def test_a_fit_of_colour_does_not_discount_the_exposure():
     assert fit(config).parameters["it.color"].tolist() == pytest.approx([0.6, 0.2, 0.1], abs=0.02)
 
 
-def test_a_photo_that_the_mesh_cannot_explain_does_not_spoil_keypoints():
+@pytest.mark.parametrize("deforms", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_photo_that_the_mesh_cannot_explain_does_not_spoil_keypoints(deforms):
     shoot("clutter")
     np.save("image.npy", np.load("image.npy") * (0.2 + noise(96, 128, 3).numpy()))
     scene = load_scene({"objects": {"it": LUMP}, "views": [{"camera": CAMERA}]})
     chosen, (camera,) = torch.arange(0, 162, 4), scene.cameras
-    points = scene.vertices("it")[chosen] @ camera.R.float().T + camera.t.float()
-    pixels = camera.project(points, camera.K.float()) + noise(len(chosen), 2) - 0.5
+
+    def pixels_of(scene):
+        points = scene.vertices("it").detach()[chosen] @ camera.R.float().T + camera.t.float()
+        return camera.project(points, camera.K.float())
+
+    marked = torch.cat([chosen[:, None], pixels_of(scene) + 2 * noise(len(chosen), 2) - 1], 1)
     errors = []
     for cues in ([], ["image"]):
-        config = lump_fit(cues, START | {"it.rotation": {"init": [5, -10, 5]}})
-        config["views"][0]["keypoints"] = {"it": torch.cat([chosen[:, None], pixels], 1)}
-        errors.append(distance(attempt(config)))
-    assert errors[1] < errors[0] + 0.005
-    assert errors[1] < 0.04
+        config = lump_fit(cues, START | {"it.rotation": {"init": [5, -10, 5]}}) | {"align": None}
+        config["views"][0]["keypoints"] = {"it": marked}
+        if deforms:
+            model = torch.nn.Linear(3, 162 * 3, bias=False)
+            model.weight.data = 0.2 * scene.vertices("it").diag_embed().flatten(0, 1)
+            stretch = {"load": model, "code": [[1.0, -1, 0]], "drives": "it.vertex_translation"}
+            config["models"], config["parameters"]["m.code"] = {"m": stretch}, {}
+        errors.append((pixels_of(fit(config).scene) - pixels_of(scene)).norm(dim=1).mean())
+    assert errors[1] < errors[0] + 0.1 < 0.5
