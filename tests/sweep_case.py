@@ -33,7 +33,7 @@ TRIANGLE = "v 0 0 0\nv 1 0 0\nv 0 1 1\nvt 0 0\nf 1/1 2/1 3/1\n"
 CASE = """
 objects: {a: {shape: box, scale: 0.5}}
 views: {width: 24, height: 24}
-parameters: {a.translation: {init: [0.1, 0, 0]}}
+parameters: {a.translation: {init: [0.03, 0, 0]}}
 losses: {color: 1, mask: 1, spy: "spy.py:loss"}
 steps: 4
 """

@@ -24,6 +24,9 @@ OUTLINE_PIXELS = 1.0
 MIN_OUTLINE_PIXELS = 0.4
 """Without depth, the outline is all that tells an object's distance. One that spans fewer pixels
 than `DIAMETER` must then line up more closely in proportion, down to this."""
+ROUGH_OUTLINE_PIXELS = 1.5
+"""With depth, a fit cannot make up for a mask that is too wide by coming nearer, and a sensor's own
+edges are rough too."""
 DEPTH_SHARE = 0.02
 """A depth agrees within this share of the objects' size, or within three times its own noise."""
 MAX_DEPTH_SHARE = 0.04
@@ -127,8 +130,9 @@ def _silhouette_checks(view: Explanation, own: Tensor) -> Iterator[Check]:
     if photo.mask is None and photo.color is not None:  # It may have the backdrop's own colour.
         on_backdrop = on_backdrop & (view.color_error > TONE**2)
     yield from _share(~on_backdrop, inside, 0.97, "only {:.0%} of it is clear of the background")
-    smallness = 1 if photo.depth is not None else min(1, view.geometry.diameter / DIAMETER)
-    lines_up = view.offset.abs() < max(OUTLINE_PIXELS * smallness, MIN_OUTLINE_PIXELS)
+    tolerance = OUTLINE_PIXELS * min(1, view.geometry.diameter / DIAMETER)
+    tolerance = max(tolerance, MIN_OUTLINE_PIXELS) if photo.depth is None else ROUGH_OUTLINE_PIXELS
+    lines_up = view.offset.abs() < tolerance
     failure = "only {:.0%} of its outline lies on one in the pictures"
     yield from _share(lines_up, inside & view.sure_outline, 0.45, failure)
 
@@ -152,9 +156,9 @@ def _surface_checks(view: Explanation, own: Tensor) -> Iterator[Check]:
         return
     if photo.mask is None and photo.depth is None:
         failure = "only {:.0%} of it has the photo's colours, under any smooth light"
-        # A local mean takes out the sensor's noise, which says nothing against the fit.
+        # Half of it may be hidden. A local mean takes out the sensor's noise.
         error = local_mean(to_tone(view.lit) - to_tone(photo.color), interior.float(), 1)[0]
-        yield from _share(error.square().sum(0) < 3 * TONE**2, interior, 0.5, failure)
+        yield from _share(error.square().sum(0) < 3 * TONE**2, interior, 0.4, failure)
     # Where its albedo has a pattern, the photo's must rise and fall with that, whatever the light.
     tones = to_tone(torch.stack([view.base, photo.color])).mean(1)
     pattern, seen = tones - local_mean(tones, interior.float(), 3)[0]

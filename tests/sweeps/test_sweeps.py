@@ -95,7 +95,7 @@ def test_failures_stay_alone_and_a_second_run_does_what_is_missing(monkeypatch):
     assert second.trials[:2] == first.trials[:2]
     (old,) = (first.out / "superseded").glob(f"{first.trials[2].out.name}*")
     assert result_json(old) == first.trials[2].record
-    assert second.trials[2].final_loss != first.trials[2].final_loss
+    assert second.trials[2].record["loss"] != first.trials[2].record["loss"]
     row = summary(second.out)[2]
     assert row["seed"] == "2"
     assert float(row["result.loss.final"]) == second.trials[2].final_loss

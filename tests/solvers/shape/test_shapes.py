@@ -156,7 +156,7 @@ def test_a_mesh_is_simplified_to_its_budget():
     [({"mask": 1}, 0.03), ({"depth": 1, "mask": 1}, 0.012), ({"normal": 1}, 0.008)],
 )
 def test_each_kind_of_target_shapes_a_mesh(losses, limit):
-    start = rms(fit(SHAPE, **SMALL | {"steps": 0}))
+    start = rms(attempt(SHAPE, **SMALL | {"steps": 0}))
     assert rms(fit(SHAPE, "render.shading=albedo", losses=losses, **SMALL)) < limit < start / 3
 
 
