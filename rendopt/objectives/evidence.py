@@ -95,7 +95,7 @@ def checks(
         either = (rendered.maximum(mask) > 0.5) & (view.photo.hidden < 0.5)
         yield from _share(both, either, standard.min_iou, "it overlaps its mask by only {:.0%}")
     if view.photo.color is not None:
-        yield from _color_checks(view, own, view.photo.color, standard)
+        yield from _color_checks(view, own, standard)
 
 
 def keypoint_check(pixels: Tensor, errors: Tensor) -> Check | None:
@@ -166,19 +166,23 @@ def _surface_checks(view: Explanation, own: Tensor) -> Iterator[Check]:
     yield from _share(pattern * seen > 0, interior & (pattern.abs() > MIN_PATTERN), 0.62, failure)
 
 
-def _color_checks(
-    view: Explanation, own: Tensor, color: Tensor, standard: Standard
-) -> Iterator[Check]:
-    surface = eroded(own, 1) & (view.photo.hidden < 0.5)
+def _color_checks(view: Explanation, own: Tensor, standard: Standard) -> Iterator[Check]:
+    compared = eroded(view.alpha, 1) & (view.photo.hidden < 0.5)
     if view.photo.mask is not None:
-        surface = surface & eroded(view.photo.mask, 1)
-    if surface.sum() < MIN_PIXELS:
-        return
-    residual = view.terms["color"].residual
+        compared = compared & eroded(view.photo.mask, 1)
+    surface, residual = compared & eroded(own, 1), view.terms["color"].residual
     if standard.exact:
         # A local mean lets a texture be filtered a little differently, or a render be noisy.
-        error = local_mean(residual, surface.float(), 1)[0].abs().amax(0)
-        yield from _share(error < TONE, surface, 0.9, "only {:.0%} of it has the target's colours")
+        agrees = local_mean(residual, compared.float(), 1)[0].abs().amax(0) < TONE
+        yield from _share(agrees, surface, 0.9, "only {:.0%} of it has the target's colours")
+        # An object that has slipped behind another leaves wrong colours where it should have been.
+        elsewhere = int((compared & ~agrees & (box_sum(own, SLACK) == 0)).sum())
+        if standard.moves and elsewhere >= MIN_PIXELS:
+            area = float(own.sum())
+            failure = "the target differs where it does not show"
+            yield Check(area / (area + elsewhere), 0.5, failure, shared=True)
+    if surface.sum() < MIN_PIXELS:
+        return
     if standard.color:
         bias = float(residual[:, surface].median(1).values.abs().max())
         failure = "its mean colour is far from the pictures'"

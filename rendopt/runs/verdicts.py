@@ -70,6 +70,8 @@ def _advice(job: Job, dataset: Dataset, outcome: Outcome) -> str:
         return "it probably needs more `steps`"
     if not any(job.scene.table.spec(name).moves_geometry for name in job.parameters):
         return "check the cameras, the lights and any `bounds` with `rendopt render`"
+    if job.alignment.searched:
+        return "check that the mesh, its units and the camera belong to these pictures"
     unmasked = any(view.files and not (view.mask or view.masks) for view in dataset.views)
     remedy = "a nearer start, or a `mask`," if unmasked else "a nearer start"
     return f"try {remedy} or a `pose` with `init: search`; `rendopt render` shows where it starts"
@@ -99,8 +101,9 @@ def _verdicts(job: Job, dataset: Dataset, objectives: Sequence[Objective]) -> di
     # A shadow can place what is out of view, and in a sequence an object may well leave.
     must_show = job.scene.settings.shading != "pathtraced" and len(job.frames) == 1
     must_show = must_show and all(job.scene.table[name][0] in objects for name in job.parameters)
+    unseen = unseen if must_show else set()
     # What is wrong of all objects together is put down to those that are wrong on their own.
-    culprits = {
+    culprits = unseen | {
         name
         for name, checks_by_view in found.items()
         if any(check.agreement < check.least and not check.shared for _, check in checks_by_view)
@@ -109,16 +112,21 @@ def _verdicts(job: Job, dataset: Dataset, objectives: Sequence[Objective]) -> di
     for name, checks_by_view in found.items():
         if culprits and name not in culprits:
             checks_by_view = [item for item in checks_by_view if not item[1].shared]
-        if must_show and name in unseen:
+        if name in unseen:
             verdicts[name] = Verdict(0.0, "no view shows it: it is hidden, or out of frame")
         elif checks_by_view:
-            number, worst = min(checks_by_view, key=lambda item: item[1].agreement - item[1].least)
-            failure = worst.failure.format(worst.agreement) if worst.agreement < worst.least else ""
-            failure = (
-                f"in view {number}, {failure}" if failure and len(dataset.views) > 1 else failure
-            )
-            verdicts[name] = Verdict(fmean(check.agreement for _, check in checks_by_view), failure)
+            verdicts[name] = _summed_up(checks_by_view, names_view=len(dataset.views) > 1)
     return verdicts
+
+
+def _summed_up(checks_by_view: list[tuple[int, Check]], names_view: bool) -> Verdict:
+    """The verdict of one object's checks, each with the number of its view. The worst decides."""
+    score = fmean(check.agreement for _, check in checks_by_view)
+    number, worst = min(checks_by_view, key=lambda item: item[1].agreement - item[1].least)
+    if worst.agreement >= worst.least:
+        return Verdict(score, "")
+    failure = worst.failure.format(worst.agreement)
+    return Verdict(score, f"in view {number}, {failure}" if names_view else failure)
 
 
 def _view_checks(

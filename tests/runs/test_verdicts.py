@@ -49,6 +49,14 @@ def test_an_object_that_no_view_shows_is_stuck():
     assert "no view shows it" in result.message
 
 
+def test_an_object_that_has_all_but_slipped_behind_another_is_stuck():
+    wall = {"shape": "box", "scale": [2, 2, 0.1], "color": [0.2, 0.3, 0.9]}
+    objects = {"it": {"shape": "sphere", "scale": 0.5, "translation": [0, 0, 0.6]}, "wall": wall}
+    config = {"objects": objects, "views": [{"camera": CAMERA}]}
+    result = attempt(config, parameters={"it.translation": {"init": [0, 0, -0.38]}}, steps=0)
+    assert "where it does not show" in result.message
+
+
 def test_each_object_has_a_status_and_a_score_of_its_own():
     ball = {"shape": "sphere", "scale": 0.4}
     objects = {"near": ball | {"translation": [-1, 0, 0]}, "far": ball | {"translation": [1, 0, 0]}}
