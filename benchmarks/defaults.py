@@ -154,16 +154,23 @@ def error(case, scene, truth):
     """The largest error of a fitted scene, in tolerances."""
     errors = {}
     found, true = scene.vertices("it").double(), truth.vertices("it").double()
+    faces = truth.objects["it"].mesh.faces.numpy()
+
+    def surface_error(*pair):
+        return surface_distance(*((vertices.float().numpy(), faces) for vertices in pair))["rms"]
+
     if case.fitted == "vertex_translation":
-        faces = truth.objects["it"].mesh.faces.numpy()
-        pair = ((vertices.float().numpy(), faces) for vertices in (found, true))
-        errors["surface"] = surface_distance(*pair)["rms"]
+        errors["surface"] = surface_error(found, true)
     else:
         seen = [
             vertices @ poses[:, :3, :3].mT + poses[:, None, :3, 3]
             for vertices, poses in ((found, scene["cameras.pose"]), (true, truth["cameras.pose"]))
         ]
         errors["vertices"] = (seen[0] - seen[1]).norm(dim=2).mean(1).max()
+        if "image" not in case.cues and errors["vertices"] > TOLERANCES["vertices"]:
+            # Masks and depth show only the surface, so they cannot tell a bottle's spin.
+            surface = max(map(surface_error, *seen)) / TOLERANCES["surface"]
+            errors["vertices"] = min(errors["vertices"], surface * TOLERANCES["vertices"])
         # A wrong focal length counts as the change of distance that would look the same.
         zoom = (scene["cameras.focal"] / truth["cameras.focal"] - 1).abs()
         errors["vertices"] += (zoom * truth["cameras.pose"][:, 2, 3]).max()

@@ -31,9 +31,9 @@ def test_a_right_start_stays_when_a_part_is_hidden(names):
     ("cues", "background"),
     [
         (["image"], 1.0),
-        (["image"], "clutter"),
+        pytest.param(["image"], "clutter", marks=pytest.mark.slow),
         (["mask"], 0.0),
-        (["image", "mask", "depth"], "clutter"),
+        pytest.param(["image", "mask", "depth"], "clutter", marks=pytest.mark.slow),
     ],
 )
 def test_a_translation_is_found_under_another_exposure_and_an_occluder(cues, background):
