@@ -131,7 +131,7 @@ def _aligned_owners(
                     "and a perspective view with an image, a mask or depth"
                 )
         return list(filter(suits, movable)) or movable
-    asks_for_descent = config.align is False or config.losses or config.stages
+    asks_for_descent = config.align is False or bool(config.losses or config.stages)
     has_keypoints = any(view.keypoints for view in views)
     # Keypoints lead Adam in from any start, while aligning a shape that is still wrong misleads it.
     deforms = any(spec is CODE or spec.deform for spec in map(scene.table.spec, fitted))
