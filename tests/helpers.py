@@ -35,6 +35,11 @@ def _why_no_redner():
 needs_redner = pytest.mark.skipif(bool(_why_no_redner()), reason=_why_no_redner())
 
 
+def slow_cases(*values):
+    """Values of one parameter of a test, marked for the slow set."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def floats(values):
     return torch.as_tensor(np.asarray(values).copy(), dtype=torch.float32)
 

@@ -11,7 +11,7 @@ import rendopt
 from rendopt.compute.graphs import Replay
 
 from .. import tape
-from ..helpers import TEAPOT_SCENE, attempt
+from ..helpers import TEAPOT_SCENE, attempt, slow_cases
 
 VIEWS = {"orbit": 2, "width": 140, "height": 128}
 SHIFTED = {"teapot.translation": {"init": 5}}
@@ -45,6 +45,11 @@ UNSTEADY = {
 }
 
 
+def first_is_quick(cases):
+    first, *others = cases
+    return [first, *slow_cases(*others)]
+
+
 def fitted(changes, **options):
     source = {"extends": TEAPOT_SCENE, "views": VIEWS, "steps": 16} | changes
     source["parameters"] = {"teapot.translation": None} | changes["parameters"]
@@ -52,7 +57,7 @@ def fitted(changes, **options):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("case", STEADY)
+@pytest.mark.parametrize("case", first_is_quick(STEADY))
 def test_a_replayed_fit_ends_where_a_plain_one_does(case, monkeypatch):
     plain = fitted(STEADY[case])
     tapes = tape.install(monkeypatch)
@@ -65,7 +70,7 @@ def test_a_replayed_fit_ends_where_a_plain_one_does(case, monkeypatch):
         assert torch.equal(replayed.parameters[name], value)
 
 
-@pytest.mark.parametrize("case", UNSTEADY)
+@pytest.mark.parametrize("case", first_is_quick(UNSTEADY))
 def test_steps_that_differ_are_not_replayed(case, monkeypatch):
     tapes = tape.install(monkeypatch)
     assert fitted(UNSTEADY[case]).steps == 16

@@ -288,6 +288,7 @@ def colors(page):
 
 
 @needs_chromium
+@pytest.mark.slow
 def test_the_slider_and_the_wipe_change_the_picture_and_names_stay_text():
     folder = Fade().run("<b id=x>", 30)
     write(folder / "config.yaml", f"mesh: {MARKUP}")

@@ -25,6 +25,7 @@ from ..helpers import (
     floats,
     mesh,
     noise,
+    slow_cases,
 )
 
 SMALL = {"width": 192, "height": 192}
@@ -288,7 +289,9 @@ def test_a_saved_render_gives_back_its_albedo(files):
     assert result.parameters["a.color"].tolist() == pytest.approx([0.5, 0.2, 0.05], abs=0.004)
 
 
-@pytest.mark.parametrize("kinds", [("mask", "mask"), ("depth", "depth"), ("image", "depth")])
+@pytest.mark.parametrize(
+    "kinds", [("mask", "mask"), *slow_cases(("depth", "depth"), ("image", "depth"))]
+)
 def test_views_with_any_kind_of_file_place_an_object(kinds):
     cameras = [FRONT, FRONT | {"position": [4, 1, 0]}]
     truth = {"a": {"shape": "sphere", "translation": [0.2, -0.1, 0.15]}}

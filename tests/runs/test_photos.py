@@ -8,19 +8,20 @@ import torch
 
 from rendopt import load_scene
 
-from ..helpers import fit, noise
+from ..helpers import fit, noise, slow_cases
 from ..lump import CAMERA, LUMP, distance, lump_fit, shoot
 
+PARAMETER_SETS = [["translation"], *slow_cases(["scale"], ["pose", "vertex_colors"])]
 START = {"it.translation": {"init": [0.2, -0.15, 0.25]}}
 
 
-@pytest.mark.parametrize("names", [["translation"], ["scale"], ["pose", "vertex_colors"]])
+@pytest.mark.parametrize("names", PARAMETER_SETS)
 def test_a_right_start_stays_on_a_white_background(names):
     shoot(background=1.0)
     assert distance(fit(lump_fit(["image"], {f"it.{name}": {} for name in names}))) < 0.02
 
 
-@pytest.mark.parametrize("names", [["translation"], ["scale"], ["pose", "vertex_colors"]])
+@pytest.mark.parametrize("names", PARAMETER_SETS)
 def test_a_right_start_stays_when_a_part_is_hidden(names):
     shoot(hidden_from=76)
     config = lump_fit(["image", "mask"], {f"it.{name}": {} for name in names})
@@ -67,7 +68,8 @@ def test_a_fit_of_colour_does_not_discount_the_exposure():
     assert fit(config).parameters["it.color"].tolist() == pytest.approx([0.6, 0.2, 0.1], abs=0.02)
 
 
-@pytest.mark.parametrize("deforms", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("deforms", [False, True])
 def test_a_photo_that_the_mesh_cannot_explain_does_not_spoil_keypoints(deforms):
     shoot("clutter")
     np.save("image.npy", np.load("image.npy") * (0.2 + noise(96, 128, 3).numpy()))

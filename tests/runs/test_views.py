@@ -57,7 +57,7 @@ def test_a_data_set_replaces_an_inherited_orbit():
     assert scene.width == 9
 
 
-@pytest.mark.parametrize("batch", [None, 1])
+@pytest.mark.parametrize("batch", [1, pytest.param(None, marks=pytest.mark.slow)])
 def test_views_of_two_sizes_and_a_lens_are_fitted_together(batch):
     cameras = [CAMERA | {"distortion": DISTORTION}, TALL | {"position": [5, 1, 0]}]
     truth = {"a": {"shape": "box", "scale": 0.5, "translation": [0.2, -0.1, 0.15]}}

@@ -213,7 +213,8 @@ def test_keypoints_choose_among_poses_with_one_outline():
     assert matrix[:3, :3] == pytest.approx(scene.world_from_object("pot")[:3, :3].numpy(), abs=1)
 
 
-@pytest.mark.parametrize("search", [False, pytest.param(True, marks=slow)])
+@slow
+@pytest.mark.parametrize("search", [False, True])
 def test_each_camera_is_aligned_to_the_whole_scene(search):
     objects = {
         "pot": placed(TRUTH),
@@ -236,11 +237,8 @@ def test_each_camera_is_aligned_to_the_whole_scene(search):
         assert error(matrix @ TRUTH, truth @ TRUTH) < 1.5
 
 
-@pytest.mark.parametrize(
-    "kinds",
-    [("image", "mask", "depth"), pytest.param(("image", "depth"), marks=slow)],
-    ids="+".join,
-)
+@slow
+@pytest.mark.parametrize("kinds", [("image", "mask", "depth"), ("image", "depth")], ids="+".join)
 def test_ignored_pixels_say_nothing(kinds):
     source = config([only(photograph({"pot": placed(TRUTH)}), *kinds)], {"pose": {"init": OFF}})
     ignore = torch.zeros(180, 240)

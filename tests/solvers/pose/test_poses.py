@@ -94,7 +94,11 @@ def test_a_rough_mask_is_accepted_and_that_of_another_shape_is_not():
 
 @pytest.mark.parametrize(
     ("kinds", "clutter"),
-    [(("mask",), True), (("image",), False), pytest.param(("image", "depth"), True, marks=slow)],
+    [
+        (("mask",), True),
+        pytest.param(("image",), False, marks=slow),
+        pytest.param(("image", "depth"), True, marks=slow),
+    ],
 )
 def test_the_start_need_not_overlap_the_target(kinds, clutter):
     truth, start = pose(centre=(150, 0, 760)), pose((-140, 25, 15), (-190, 20, 780))
@@ -123,6 +127,7 @@ def test_the_shipped_photo_needs_no_start():
     assert np.array(row["R"].split(), float) == pytest.approx(found[:3, :3].ravel(), abs=1e-6)
 
 
+@slow
 def test_a_search_says_when_several_poses_fit():
     box = {"shape": "box", "scale": [80, 50, 25]}
     view = only(
@@ -149,9 +154,8 @@ def test_of_equal_poses_the_one_nearest_the_start_is_kept():
     assert np.degrees(Rotation.from_matrix(found[:3, :3] / 60).magnitude()) < 25
 
 
-@pytest.mark.parametrize(
-    "masks", ["separate", pytest.param("shared", marks=slow), pytest.param("none", marks=slow)]
-)
+@slow
+@pytest.mark.parametrize("masks", ["separate", "shared", "none"])
 def test_two_objects_that_hide_each_other(masks):
     back = pose((-170, -40, 0), (-70, -35, 720))
     view = photograph({"pot": placed(TRUTH), "back": placed(back)})
@@ -186,6 +190,7 @@ def turning(count):
     return [pose((-150, 35 + 35 * k, 8), (10 + 12 * k, 5, 560)) for k in range(count)]
 
 
+@slow
 def test_each_frame_of_a_sequence_starts_from_the_last():
     truths = turning(5)
     for k, truth in enumerate(truths):
@@ -208,6 +213,7 @@ def test_each_frame_of_a_sequence_starts_from_the_last():
     assert result.metrics["step"].tolist() == list(range(result.steps + 1))
 
 
+@slow
 def test_a_bop_scene_gives_bop_results():
     scene = Path("test/000007")
     truths = dict(zip((3, 12), turning(4)[::3], strict=True))
@@ -271,9 +277,8 @@ def test_a_rendered_target_is_found_from_any_rotation():
     assert error(result.poses["pot"], np.eye(4)) < 0.1
 
 
-@pytest.mark.parametrize(
-    "kinds", [("image", "mask"), pytest.param(("image",), marks=slow)], ids="+".join
-)
+@slow
+@pytest.mark.parametrize("kinds", [("image", "mask"), ("image",)], ids="+".join)
 def test_a_photo_of_something_else_ends_as_stuck(kinds):
     wrong = {
         "pot": {
@@ -347,6 +352,7 @@ def test_bad_input_is_refused_with_its_place(changes, start, words):
         aligned([only(photograph(ALONE), "mask") | changes], start)
 
 
+@slow
 def test_only_the_region_round_the_object_is_rendered(monkeypatch):
     large = {"K": [300, 0, 1023.5, 0, 304, 587.5, 0, 0, 1], "width": 1920, "height": 1080}
     view = only(photograph(ALONE, camera=large), "image", "mask")

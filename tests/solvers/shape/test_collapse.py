@@ -84,6 +84,7 @@ class InterruptAtStep25:
             raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_a_resumed_fit_rolls_back_to_a_mesh_from_before_its_checkpoint(monkeypatch):
     monkeypatch.setattr(checkpoints, "MIN_SECONDS", 0)
     monkeypatch.setattr(checkpoints, "COST_RATIO", 0)
