@@ -113,6 +113,12 @@ def _share(agrees: Tensor, counted: Tensor, least: float, failure: str) -> Itera
         yield Check(int((agrees & counted).sum()) / count, least, failure)
 
 
+def _interior(view: Explanation, coverage: Tensor) -> Tensor:
+    """Flags for the pixels that are not hidden, and well inside an (H, W) coverage and any mask."""
+    interior = eroded(coverage, 1) & (view.photo.hidden < 0.5)
+    return interior if view.photo.mask is None else interior & eroded(view.photo.mask, 1)
+
+
 def _mask_checks(view: Explanation, rendered: Tensor, mask: Tensor) -> Iterator[Check]:
     """No occluder explains a pixel of a mask, and none makes up nearly all of its outline."""
     shown = view.photo.hidden < 0.5
@@ -139,9 +145,7 @@ def _silhouette_checks(view: Explanation, own: Tensor) -> Iterator[Check]:
 
 def _surface_checks(view: Explanation, own: Tensor) -> Iterator[Check]:
     photo = view.photo
-    interior = eroded(own, 1) & (photo.hidden < 0.5)
-    if photo.mask is not None:
-        interior = interior & eroded(photo.mask, 1)
+    interior = _interior(view, own)
     if photo.depth is not None:
         size = view.geometry.diameter * view.geometry.pixel_width
         tolerance = min(max(DEPTH_SHARE * size, 3 * view.depth_noise), MAX_DEPTH_SHARE * size)
@@ -167,9 +171,7 @@ def _surface_checks(view: Explanation, own: Tensor) -> Iterator[Check]:
 
 
 def _color_checks(view: Explanation, own: Tensor, standard: Standard) -> Iterator[Check]:
-    compared = eroded(view.alpha, 1) & (view.photo.hidden < 0.5)
-    if view.photo.mask is not None:
-        compared = compared & eroded(view.photo.mask, 1)
+    compared = _interior(view, view.alpha)
     surface, residual = compared & eroded(own, 1), view.terms["color"].residual
     if standard.exact:
         # A local mean lets a texture be filtered a little differently, or a render be noisy.
